@@ -1,0 +1,89 @@
+"""Inputs worth testing, where there are too many to try them all."""
+
+import functools
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from jax_ascend_ops import _contract
+from jax_ascend_ops._testing import ulp
+from jax_ascend_ops._testing.pi import PI
+
+_LAST_FINITE_COSH = 710.4758600739439
+_LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, _LAST_FINITE_COSH)
+
+
+def every_value(dtype: npt.DTypeLike) -> np.ndarray:
+    """Every bit pattern of a floating-point type of up to 16 bits."""
+    dtype = np.dtype(dtype)
+    return np.arange(1 << jnp.finfo(dtype).bits, dtype=f"u{dtype.itemsize}").view(dtype)
+
+
+def _denominators(value: Fraction, limit: int) -> Iterator[int]:
+    """Denominators below `limit` of the convergents to `value`, and of the last semiconvergent."""
+    numerator, denominator = value.denominator, value.numerator % value.denominator
+    before, last = 0, 1
+    while last < limit:
+        yield last
+        quotient, remainder = divmod(numerator, denominator)
+        numerator, denominator = denominator, remainder
+        if before + quotient * last >= limit:
+            yield before + (limit - 1 - before) // last * last
+        before, last = last, before + quotient * last
+
+
+@functools.cache
+def _hard_cases(digits: int, max_exponent: int) -> tuple[float, ...]:
+    cases = set()
+    for exponent in range(max_exponent):
+        scale = exponent + 1 - digits
+        quarter_turns = Fraction(2) ** (scale + 1) / PI
+        for q in list(_denominators(quarter_turns, 1 << digits))[-4:]:
+            first_in_binade = -(-(1 << (digits - 1)) // q) * q
+            cases |= {math.ldexp(q, scale), math.ldexp(first_in_binade, scale)}
+    return tuple(sorted(case for case in cases if case > 1))
+
+
+def hard_cases(dtype: npt.DTypeLike) -> np.ndarray:
+    """Positive float32 or float64 numbers that lie nearest a multiple of π/2, at every exponent.
+
+    m·2^e is near one when m is the denominator of a convergent to 2^e / (π/2).
+    """
+    info = jnp.finfo(dtype)
+    return np.array(_hard_cases(int(info.nmant) + 1, int(info.maxexp)), dtype)
+
+
+def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
+    """`count` seeded float64 inputs in the operator's domain.
+
+    A fifth are spread evenly over every binade, subnormals included. The rest go where kernels
+    do their work: moderate magnitudes, and both sides of the points where they change method.
+    """
+    operator = _contract.operator_named(name)
+    low, high = operator.domain
+    rng = np.random.default_rng(seed)
+
+    def log_uniform(start: float, stop: float, size: int) -> ulp.Floats:
+        start = max(start, low)
+        first, last = np.array([start, min(stop, high)]).view(np.int64)
+        return rng.integers(first, last, size, endpoint=True).view(np.float64)
+
+    reach = _LAST_FINITE_COSH if operator.family == "hyperbolic" else _contract.FAST_TRIG_LIMIT
+    fifth, tenth = count // 5, count // 10
+    centres = rng.choice([mark for mark in _LANDMARKS if low <= mark <= high], tenth)
+    offsets = np.exp2(rng.uniform(-53, -1, tenth)) * rng.choice([-1, 1], tenth)
+    offsets = np.where(centres == high, -abs(offsets), offsets)
+    offsets = np.where(centres == low, abs(offsets), offsets)
+    groups = [
+        log_uniform(0.0, float(np.finfo(np.float64).max), fifth),
+        log_uniform(2.0**-30, 2.0**64, fifth),
+        log_uniform(2.0**-8, reach, fifth),
+        np.clip(centres * (1 + offsets), low, high),
+    ]
+    groups.append(log_uniform(2.0**-3, 8.0, count - sum(group.size for group in groups)))
+    x = np.concatenate(groups)
+    return x * rng.choice([-1.0, 1.0], count) if low < 0 else x
