@@ -1,0 +1,148 @@
+"""Runs a plan: a loop over the cores' blocks, and in each over its tiles, then the tail.
+
+Every tile has its true length, so nothing is padded. Equal blocks share a loop, and a plan has
+at most three lengths of block (big, small, last), so a program holds at most six copies of the
+function, however many cores and tiles there are.
+
+There are two walks. `map_tiles` nests `lax.map` and joins what it stacks. That costs several
+copies of the array, but transposes to the same loops, so it serves users' functions. An
+operator does too little arithmetic to hide those copies and has its own derivative rule, so
+`run_operator` writes each tile straight into the result.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_ascend_ops._tiling.chips import Soc
+from jax_ascend_ops._tiling.planning import Block, plan
+
+PyTree = Any
+Arrays = list[jax.Array]
+
+_NATIVE_FLOATS = (jnp.float16, jnp.float32, jnp.float64)
+
+
+class _Group(NamedTuple):
+    """Consecutive blocks of one length."""
+
+    start: int
+    stop: int
+    block_size: int
+
+
+def _groups(blocks: Sequence[Block]) -> Iterator[_Group]:
+    for size, equal_blocks in itertools.groupby(blocks, lambda block: block.size):
+        offsets = [block.offset for block in equal_blocks]
+        yield _Group(offsets[0], offsets[-1] + size, size)
+
+
+def static_size(array: jax.Array, user: str) -> int:
+    """The array's size, or a ValueError if it is symbolic."""
+    if jax.export.is_symbolic_dim(array.size):
+        raise ValueError(f"{user} needs a static size, but the shape {array.shape} is symbolic")
+    return array.size
+
+
+def run_operator(
+    fn: Callable[..., PyTree], name: str, soc: str | Soc, *arrays: jax.Array
+) -> PyTree:
+    """Applies elementwise `fn` to equally shaped arrays as `soc` would run operator `name`.
+
+    Not for differentiating: it belongs inside the primal of a `custom_jvp`.
+    """
+    first = arrays[0]
+    tiling = plan(name, static_size(first, "soc"), first.dtype, soc)
+    tile_size = tiling.tile_size
+    flat = [array.ravel() for array in arrays]
+    if tiling.size <= tile_size and len(tiling.blocks) <= 1:
+        return jax.tree.map(lambda y: y.reshape(first.shape), fn(*flat))
+    if tiling.size > jnp.iinfo(jax.dtypes.canonicalize_dtype(int)).max:
+        raise ValueError(f"soc needs jax_enable_x64 to index {tiling.size} elements")
+
+    fn = jax.jit(fn)  # Traced once for each length of tile.
+    types, tree = jax.tree.flatten(jax.eval_shape(fn, *(x[:tile_size] for x in flat)))
+
+    def run_tile(size: int, results: Arrays, start: jax.Array) -> Arrays:
+        tiles = [lax.dynamic_slice(x, [start], [size], allow_negative_indices=False) for x in flat]
+        return [
+            lax.dynamic_update_slice(result, _widen(y), [start], allow_negative_indices=False)
+            for result, y in zip(results, jax.tree.leaves(fn(*tiles)), strict=True)
+        ]
+
+    def run_block(size: int, results: Arrays, offset: jax.Array) -> Arrays:
+        whole = size - size % tile_size
+        if whole:
+            starts = offset + jnp.arange(0, whole, tile_size)
+            results = _map_into(functools.partial(run_tile, tile_size), results, starts)
+        return run_tile(size - whole, results, offset + whole) if whole < size else results
+
+    results = [_widen(jnp.zeros_like(flat[0], y.dtype)) for y in types]
+    for group in _groups(tiling.blocks):
+        offsets = jnp.arange(group.start, group.stop, group.block_size)
+        results = _map_into(functools.partial(run_block, group.block_size), results, offsets)
+    return tree.unflatten(
+        _narrow(result, y).reshape(first.shape) for result, y in zip(results, types, strict=True)
+    )
+
+
+def _map_into(
+    step: Callable[[Arrays, jax.Array], Arrays], results: Arrays, starts: jax.Array
+) -> Arrays:
+    """The scan that `lax.map` is, with each step updating `results` in place of stacking."""
+    return lax.scan(lambda carry, start: (step(carry, start), None), results, starts)[0]
+
+
+def map_tiles(
+    fn: Callable[..., PyTree], blocks: Sequence[Block], tile_size: int, *arrays: jax.Array
+) -> PyTree:
+    """Applies `fn` to the tiles of 1-D arrays, and joins its results along their first axis."""
+    if arrays[0].size == 0:
+        return fn(*arrays)
+    types = jax.eval_shape(fn, *(x[: min(tile_size, blocks[0].size)] for x in arrays))
+
+    def run_tile(*tiles: jax.Array) -> PyTree:
+        return jax.tree.map(_widen, fn(*map(_narrow, tiles, arrays)))
+
+    def run_block(*block: jax.Array) -> PyTree:
+        size = block[0].size
+        whole = size - size % tile_size
+        parts = [_map_rows(run_tile, tile_size, [x[:whole] for x in block])] if whole else []
+        if whole < size:
+            parts.append(run_tile(*(x[whole:] for x in block)))
+        return _join(parts)
+
+    sources = [_widen(x) for x in arrays]  # Reverse mode stacks their cotangents.
+    parts = [
+        _map_rows(run_block, group.block_size, [x[group.start : group.stop] for x in sources])
+        for group in _groups(blocks)
+    ]
+    return jax.tree.map(_narrow, _join(parts), types)
+
+
+def _map_rows(fn: Callable[..., PyTree], length: int, arrays: Sequence[jax.Array]) -> PyTree:
+    rows = lax.map(lambda row: fn(*row), [x.reshape(-1, length) for x in arrays])
+    return jax.tree.map(lambda y: lax.collapse(y, 0, 2), rows)
+
+
+def _join(parts: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: lax.concatenate(leaves, 0), *parts)
+
+
+def _widen(x: jax.Array) -> jax.Array:
+    """bfloat16 and the floats below 16 bits as float32, exactly; any other array as it is.
+
+    To update one tile of such an array, XLA's CPU converts all of it to a wider type and back,
+    which would make a walk quadratic.
+    """
+    emulated = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype not in _NATIVE_FLOATS
+    return x.astype(jnp.float32) if emulated else x
+
+
+def _narrow(x: jax.Array, like: jax.Array | jax.ShapeDtypeStruct) -> jax.Array:
+    return x if x.dtype == like.dtype else x.astype(like.dtype)

@@ -1,0 +1,99 @@
+"""Ascend's three ways to split `size` elements of `itemsize` bytes, in integer arithmetic."""
+
+from typing import NamedTuple
+
+from jax_ascend_ops._tiling.chips import Soc
+from jax_ascend_ops._tiling.counts import ceil_div, cut
+
+_UNIT_BYTES = 32  # The least that a core moves to or from its buffer.
+_VECTOR_BYTES = 256
+_BYTES_PER_CORE = 4096  # Even blocks start another core for each this many bytes.
+_BLOCK_ALIGNMENT = 512  # In elements.
+_CHUNK_ALIGNMENT = 32  # In elements.
+
+
+class Split(NamedTuple):
+    """A scheme's result. The last of `block_sizes` may include padding."""
+
+    tile_size: int
+    block_sizes: list[int]
+    fields: dict[str, int]
+
+
+def big_and_small_cores(size: int, itemsize: int, soc: Soc) -> Split:
+    """cos's scheme: deal out 32-byte units, so that the first cores get one more."""
+    tile_size = _tile_size(
+        "buffer", soc.buffer_bytes, _buffer_parts(itemsize) * itemsize, _UNIT_BYTES // itemsize
+    )
+    return _deal_units(size, itemsize, soc, tile_size)
+
+
+def scratch_chunks(size: int, itemsize: int, soc: Soc, scratch_bytes: int) -> Split:
+    """cosh's scheme: cos's blocks, walked in chunks that fit a scratch buffer."""
+    copies = 2 if itemsize >= 4 else 6
+    chunk = _tile_size("scratch buffer", scratch_bytes, copies * itemsize, _CHUNK_ALIGNMENT)
+    split = _deal_units(size, itemsize, soc, chunk)
+    return split._replace(fields=split.fields | {"calSize": chunk})
+
+
+def even_blocks(size: int, itemsize: int, soc: Soc, buffers: int) -> Split:
+    """square's and trunc's scheme: equal aligned blocks, and the rest on the last core."""
+    tile_size = _tile_size(
+        "buffer", soc.buffer_bytes, buffers * itemsize, _VECTOR_BYTES // itemsize
+    )
+    cores = min(soc.cores, ceil_div(size * itemsize, _BYTES_PER_CORE))
+    block = ceil_div(size, cores * _BLOCK_ALIGNMENT) * _BLOCK_ALIGNMENT if size else 0
+    num_blocks, last_block = cut(size, block) if size else (0, 0)
+    loops, tail = cut(block, tile_size)
+    last_loops, last_tail = cut(last_block, tile_size)
+    fields = {
+        "coreNum": cores,
+        "blockFormer": block,
+        "blockNum": num_blocks,
+        "blockTail": last_block,
+        "ubFormer": tile_size,
+        "ubLoopOfFormerBlock": loops,
+        "ubTailOfFormerBlock": tail,
+        "ubLoopOfTailBlock": last_loops,
+        "ubTailOfTailBlock": last_tail,
+    }
+    return Split(tile_size, [block] * num_blocks, fields)
+
+
+def _buffer_parts(itemsize: int) -> int:
+    return 8 if itemsize >= 4 else 16
+
+
+def _tile_size(memory: str, available: int, bytes_per_element: int, alignment: int) -> int:
+    """The largest multiple of `alignment` elements that fits in `available` bytes."""
+    least = bytes_per_element * alignment
+    if available < least:
+        raise ValueError(
+            f"a {memory} of {available} bytes is too small for one tile, which needs {least}"
+        )
+    return available // least * alignment
+
+
+def _deal_units(size: int, itemsize: int, soc: Soc, tile_size: int) -> Split:
+    unit = _UNIT_BYTES // itemsize
+    units = ceil_div(size, unit)
+    fits_one_core = units <= soc.buffer_bytes // _buffer_parts(itemsize) // _UNIT_BYTES
+    cores = min(1 if fits_one_core else soc.cores, units)
+    units_each, big_cores = divmod(units, cores) if size else (0, 0)
+    small = units_each * unit
+    big = small + unit if big_cores else 0
+    small_loops, small_tail = cut(small, tile_size)
+    big_loops, big_tail = cut(big, tile_size)
+    fields = {
+        "blockDim": cores,
+        "tilingKey": 1 if big_cores else 0,
+        "ubPartDataNum": tile_size,
+        "tailBlockNum": big_cores,
+        "smallCoreDataNum": small,
+        "smallCoreLoopNum": small_loops,
+        "smallCoreTailDataNum": small_tail,
+        "bigCoreDataNum": big,
+        "bigCoreLoopNum": big_loops,
+        "bigCoreTailDataNum": big_tail,
+    }
+    return Split(tile_size, [big] * big_cores + [small] * (cores - big_cores), fields)
