@@ -1,0 +1,219 @@
+"""Plans against published cases, cases worked from Ascend's rules, and properties."""
+
+import dataclasses
+
+import hypothesis
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from hypothesis import strategies as st
+
+from jax_ascend_ops import tiling
+from jax_ascend_ops._contract import OPERATORS
+from jax_ascend_ops.tiling import Block, Soc, plan
+
+CANN_TEST_CHIP = Soc("test", 64, 262144)
+
+
+class KnownPlansTest(parameterized.TestCase):
+    def assert_fields(self, actual, **expected):
+        self.assertEqual({name: actual.tiling_data()[name] for name in expected}, expected)
+
+    def test_big_and_small_cores(self):
+        actual = plan("cos", 1_000_000, jnp.float32, "Ascend910B1")
+        expected = {
+            "blockDim": 48,
+            "tilingKey": 1,
+            "ubPartDataNum": 6136,
+            "tailBlockNum": 8,
+            "smallCoreDataNum": 20832,
+            "smallCoreLoopNum": 4,
+            "smallCoreTailDataNum": 2424,
+            "bigCoreDataNum": 20840,
+            "bigCoreLoopNum": 4,
+            "bigCoreTailDataNum": 2432,
+        }
+        self.assertEqual(actual.tiling_data(), expected)
+        self.assertEqual(actual.tile_size, 6136)
+        self.assertEqual(actual.blocks[7], Block(145880, 20840, 4, 2432))
+        self.assertEqual(actual.blocks[8], Block(166720, 20832, 4, 2424))
+
+    def test_without_big_cores_their_fields_are_zero_and_a_tail_can_be_whole(self):
+        self.assert_fields(
+            plan("cos", 8 * 2 * 8192, "float32", "Ascend310P1"),
+            tilingKey=0,
+            bigCoreDataNum=0,
+            bigCoreLoopNum=0,
+            bigCoreTailDataNum=0,
+            smallCoreLoopNum=2,
+            smallCoreTailDataNum=8192,
+        )
+
+    @parameterized.parameters((6136, 1), (6137, 48))
+    def test_one_tile_stays_on_one_core(self, size, cores):
+        self.assert_fields(plan("cos", size, "float32", "Ascend910B1"), blockDim=cores)
+
+    def test_fields_count_padding_and_blocks_do_not(self):
+        actual = plan("cos", 3, "float16", "Ascend910B1")
+        self.assert_fields(actual, smallCoreDataNum=16, ubPartDataNum=6128)
+        self.assertEqual(actual.blocks, (Block(0, 3, 1, 3),))
+
+    @parameterized.parameters(
+        (4, "int32", 1, 32768, 512, 1, 512, 4), (327600, "int8", 64, 131072, 5120, 64, 5120, 5040)
+    )
+    def test_canns_trunc_cases(self, size, dtype, cores, tile, block, blocks, tail, last_tail):
+        self.assert_fields(
+            plan("trunc", size, dtype, CANN_TEST_CHIP),
+            coreNum=cores,
+            ubFormer=tile,
+            blockFormer=block,
+            blockNum=blocks,
+            blockTail=last_tail,
+            ubLoopOfFormerBlock=1,
+            ubTailOfFormerBlock=tail,
+            ubLoopOfTailBlock=1,
+            ubTailOfTailBlock=last_tail,
+        )
+
+    def test_even_blocks_can_leave_cores_idle(self):
+        actual = plan("square", 1_000_000, "float32", "Ascend950")
+        self.assert_fields(actual, coreNum=64, blockFormer=15872, blockNum=64, blockTail=64)
+        actual = plan("trunc", 66000, "float32", "Ascend950")
+        self.assert_fields(actual, coreNum=64, blockFormer=1536, blockNum=43, ubFormer=15872)
+
+    @parameterized.parameters(
+        ("float16", 1), ("bfloat16", 2), ("float32", 3), ("int32", 4), ("int64", 5), ("uint8", 0)
+    )
+    def test_squares_tiling_key(self, dtype, key):
+        self.assert_fields(plan("square", 9, dtype, "Ascend950"), tilingKey=key)
+
+    @parameterized.parameters(
+        ("float32", None, 12256), ("float16", None, 8160), ("float32", 1000, 96)
+    )
+    def test_scratch_chunks(self, dtype, scratch_bytes, chunk):
+        actual = plan("cosh", 10**6, dtype, "Ascend910B1", scratch_bytes=scratch_bytes)
+        self.assert_fields(actual, calSize=chunk, ubPartDataNum=chunk)
+        self.assertEqual(actual.tile_size, chunk)
+
+    @parameterized.parameters(100, 10_000, 10**6 + 1)
+    def test_cosh_splits_cores_as_cos_does(self, size):
+        cos, cosh = (plan(op, size, "float32", "Ascend910B1") for op in ("cos", "cosh"))
+        self.assertEqual([b[:2] for b in cosh.blocks], [b[:2] for b in cos.blocks])
+
+    @parameterized.parameters(
+        ("Ascend310P1", 8, 262144),
+        ("Ascend310P3", 7, 262144),
+        ("Ascend910B1", 48, 196352),
+        ("Ascend910B2", 48, 196352),
+        ("Ascend910B3", 40, 196352),
+        ("Ascend910B4", 40, 196352),
+        ("Ascend950", 64, 253952),
+    )
+    def test_chips_in_any_case(self, name, cores, buffer_bytes):
+        for spelling in (name, name.lower(), name.upper()):
+            self.assertEqual(
+                plan("cos", 1, "float32", spelling).soc, Soc(name, cores, buffer_bytes)
+            )
+
+    @parameterized.parameters(
+        ("cos", "int8", "float32"),
+        ("cosh", "bool", "float32"),
+        ("cos", "int64", "float64"),
+        ("square", "bool", "int32"),
+        ("trunc", "bool", "bool"),
+        ("trunc", "uint8", "uint8"),
+        ("sin", "complex64", "complex64"),
+        ("tan", "float8_e5m2", "float8_e5m2"),
+    )
+    def test_promotion(self, op, given, promoted):
+        self.assertEqual(plan(op, 99, given, "Ascend950").dtype, np.dtype(promoted))
+
+    @parameterized.parameters(*OPERATORS)
+    def test_size_zero_has_no_blocks(self, op):
+        self.assertEqual(plan(op, 0, "float32", "Ascend950").blocks, ())
+
+
+class InterfaceTest(parameterized.TestCase):
+    def test_public_names(self):
+        self.assertCountEqual(tiling.__all__, ["Block", "Plan", "Soc", "plan"])
+
+    def test_plans_are_immutable_values(self):
+        first = plan("cos", 10**5, "float32", "Ascend950")
+        second = plan("cos", np.int32(10**5), jnp.float32, "ascend950")
+        first.tiling_data().clear()
+        self.assertLen({first, second}, 1)
+        self.assertNotEmpty(first.tiling_data())
+        with self.assertRaises(dataclasses.FrozenInstanceError):
+            first.tile_size = 1
+
+    def test_the_largest_count_is_planned_and_the_next_refused(self):
+        chip = Soc("small tiles", 48, 256)
+        self.assertEqual(plan("cos", 48 * (2**32 - 8), "float32", chip).blocks[0].size, 2**32 - 8)
+        with self.assertRaisesRegex(ValueError, "bigCoreDataNum.*32-bit"):
+            plan("cos", 48 * (2**32 - 8) + 1, "float32", chip)
+
+    @parameterized.parameters(
+        (ValueError, "unknown operator.*cosh", {"op": "exp"}),
+        (ValueError, "unknown soc.*Ascend310P1", {"soc": "Ascend1"}),
+        (ValueError, "unknown soc", {"soc": 48}),
+        (ValueError, "size must not be negative", {"size": -1}),
+        (ValueError, "too small for one tile.*256", {"soc": Soc("x", 1, 255)}),
+        (ValueError, "too small for one tile.*1024", {"op": "square", "soc": Soc("x", 1, 1023)}),
+        (ValueError, "scratch buffer.*too small", {"op": "cosh", "scratch_bytes": 0}),
+        (ValueError, "scratch_bytes.*exceeds", {"op": "cosh", "scratch_bytes": 253953}),
+        (ValueError, "scratch_bytes is for cosh", {"scratch_bytes": 4096}),
+        (ValueError, "blockFormer.*32-bit", {"op": "square", "size": 10**30}),
+        (TypeError, "size must be an integer", {"size": 1.0}),
+        (TypeError, "size must be an integer", {"size": True}),
+        (TypeError, "tan does not take.*complex64", {"op": "tan", "dtype": "complex64"}),
+        (TypeError, "does not take", {"dtype": "U3"}),
+        (TypeError, "does not take", {"dtype": "timedelta64"}),
+        (TypeError, "None", {"dtype": None}),
+    )
+    def test_refused_plans(self, error, message, changes):
+        arguments = {"op": "cos", "size": 9, "dtype": "float32", "soc": "Ascend950"}
+        with self.assertRaisesRegex(error, message):
+            plan(**arguments | changes)
+
+    @parameterized.parameters(
+        (ValueError, "cores must be at least 1", ("x", 0, 4096)),
+        (ValueError, "cores must be at most 65536", ("x", 10**12, 4096)),
+        (ValueError, "buffer_bytes", ("x", 1, -1)),
+        (TypeError, "cores must be an integer", ("x", 1.5, 4096)),
+        (TypeError, "name", (None, 1, 4096)),
+    )
+    def test_refused_chips(self, error, message, arguments):
+        with self.assertRaisesRegex(error, message):
+            Soc(*arguments)
+
+
+class PropertiesTest(absltest.TestCase):
+    @hypothesis.settings(max_examples=500, derandomize=True, deadline=None, database=None)
+    @hypothesis.given(
+        op=st.sampled_from(["cos", "cosh", "square", "trunc"]),
+        size=st.integers(1, 5000) | st.integers(1, 2**31),
+        dtype=st.sampled_from(["float8_e5m2", "bfloat16", "float32", "float64", "int8", "int32"]),
+        soc=st.builds(Soc, st.just("random"), st.integers(1, 80), st.integers(1024, 2**19)),
+    )
+    def test_blocks_cover_align_and_fit(self, op, size, dtype, soc):
+        actual = plan(op, size, dtype, soc)
+        itemsize, tile = actual.dtype.itemsize, actual.tile_size
+        even = op in ("square", "trunc")
+
+        self.assertBetween(len(actual.blocks), 1, soc.cores)
+        self.assertLen(actual.blocks, actual.tiling_data()["blockNum" if even else "blockDim"])
+        end = 0
+        for block in actual.blocks:
+            self.assertEqual(block.offset, end)
+            self.assertEqual(block.offset % 512 if even else block.offset * itemsize % 32, 0)
+            self.assertBetween(block.last_tile_size, 1, tile)
+            self.assertEqual((block.num_tiles - 1) * tile + block.last_tile_size, block.size)
+            end += block.size
+        self.assertEqual(end, size)
+
+        self.assertEqual(tile * itemsize % (256 if even else 32), 0)
+        self.assertLessEqual((2 if even else 4) * tile * itemsize, soc.buffer_bytes)
+        if not even:
+            sizes = [block.size for block in actual.blocks]
+            self.assertEqual(sizes, sorted(sizes, reverse=True))
+            self.assertLess((sizes[0] - sizes[-1]) * itemsize, 64)
