@@ -1,0 +1,1 @@
+"""Bits, extended precision, polynomials and range reduction: what kernels are made of."""

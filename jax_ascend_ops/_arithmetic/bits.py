@@ -1,0 +1,96 @@
+"""Floats as bit patterns."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from jax_ascend_ops._arithmetic import compiler
+
+
+def precision(dtype: DTypeLike) -> int:
+    """The number of significand bits, the implicit one included."""
+    return int(jnp.finfo(dtype).nmant) + 1
+
+
+def to_bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jnp.finfo(x.dtype).bits}"))
+
+
+def from_bits(bits: Array, dtype: DTypeLike) -> Array:
+    return lax.bitcast_convert_type(bits, dtype)
+
+
+def word(like: Array, value: int) -> np.unsignedinteger:
+    """`value`, wrapped, as an unsigned integer as wide as the elements of `like`."""
+    width = 8 * like.dtype.itemsize
+    return np.dtype(f"uint{width}").type(value % 2**width)
+
+
+def _top(x: Array) -> int:
+    return 8 * x.dtype.itemsize - 1
+
+
+def magnitude(x: Array) -> Array:
+    """|x|, subnormals included."""
+    return from_bits(to_bits(x) & word(x, 2 ** _top(x) - 1), x.dtype)
+
+
+def sign_bit(x: Array) -> Array:
+    return to_bits(x) & word(x, 2 ** _top(x))
+
+
+def odd_as_sign(integer: Array) -> Array:
+    """A sign bit that is set where the unsigned `integer` is odd."""
+    return integer << word(integer, _top(integer))
+
+
+def flip(x: Array, sign: Array) -> Array:
+    """-x where the sign bit `sign` is set, else x."""
+    return from_bits(to_bits(x) ^ sign, x.dtype)
+
+
+def head(x: Array, bits: int) -> Array:
+    """`x` cut, towards zero, to so many significant bits."""
+    return from_bits(to_bits(x) & word(x, -(2 ** (precision(x.dtype) - bits))), x.dtype)
+
+
+def nearest_integer(x: Array, unit: float = 1.0) -> tuple[Array, Array]:
+    """The multiple of `unit` nearest `x`, and a word whose low bits count its units.
+
+    Adding a number whose last place is worth `unit` does the rounding, so |x| / unit must be
+    below 2^22 in float32 and 2^51 in float64.
+    """
+    shifter = 1.5 * 2.0 ** (precision(x.dtype) - 1) * unit
+    shifted = compiler.opaque(x + shifter)
+    return shifted - shifter, to_bits(shifted)
+
+
+def power_of_two(exponent: Array, dtype: DTypeLike, offset: int = 0) -> Array:
+    """2^(exponent + offset), which must be normal. Only the low bits of the word count."""
+    info = jnp.finfo(dtype)
+    biased = exponent + word(exponent, offset + info.maxexp - 1)
+    return from_bits(biased << word(exponent, info.nmant), dtype)
+
+
+def at_most(x: Array, limit: ArrayLike) -> Array:
+    """min(x, limit) that keeps NaN. x86 does this form in one instruction, `minimum` in three."""
+    return jnp.where(x > limit, limit, x)
+
+
+def at_least(x: Array, limit: ArrayLike) -> Array:
+    """max(x, limit) that keeps NaN."""
+    return jnp.where(x < limit, limit, x)
+
+
+def magnified(a: Array, exponent: int) -> Array:
+    """a · 2^exponent for a ≥ 0, also for the subnormals that the CPU's arithmetic reads as zero.
+
+    `exponent` is at least the number of significand bits.
+    """
+    info = jnp.finfo(a.dtype)
+    # Setting the lowest exponent bit of a subnormal adds the smallest normal number to it.
+    smallest = float(info.smallest_normal)
+    raised = from_bits(to_bits(a) | word(a, 2**info.nmant), a.dtype)
+    scale = 2.0**exponent
+    return jnp.where(a < smallest, raised * scale - smallest * scale, a * scale)

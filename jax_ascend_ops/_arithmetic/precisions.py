@@ -1,0 +1,92 @@
+"""The arithmetics in which a kernel can run, and polynomials in each of them."""
+
+import dataclasses
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from jax import Array
+
+from jax_ascend_ops._arithmetic import constants, tables
+from jax_ascend_ops._arithmetic.numbers import Number, Pair, Plain
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """How precisely a kernel computes.
+
+    Attributes:
+      number: One float or a pair.
+      dtype: The type of those floats.
+      grade: Which fit of each polynomial to use.
+      fast: Whether this serves the loose bound, where sines need only a short range.
+      tail_share: In pairs, terms below this share of a polynomial are summed as single floats.
+      input_bits: The significand bits of the input, at most.
+      input_exponent: The input is below 2 to this power.
+    """
+
+    number: type[Number]
+    dtype: np.dtype
+    grade: str
+    fast: bool = False
+    tail_share: float = 1 / 6
+    input_bits: int = 24
+    input_exponent: int = 128
+
+    def widen(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def exactly(self, x: Array) -> Number:
+        return self.number.exactly(self.widen(x))
+
+    def constant(self, value: float | Fraction) -> Number:
+        return self.number.constant(value, self.dtype)
+
+    def polynomial(self, name: str, z: Number) -> Number:
+        """P(z), where z is the square of a reduced argument."""
+        terms = constants.coefficients(name, self.grade)
+        leading = 1 if self.number is Plain else self._leading_terms(name, terms)
+        result = self.constant(terms[leading - 1]).plus_tail(
+            z.value * _horner(terms[leading:], z.value)
+        )
+        for term in reversed(terms[: leading - 1]):
+            result = self.constant(term).plus_smaller(z * result)
+        return result
+
+    def odd_polynomial(self, name: str, r: Number, z: Number | None = None) -> Number:
+        """r · P(z), where z = r²."""
+        z = r * r if z is None else z
+        terms = constants.coefficients(name, self.grade)
+        if self.fast and terms[0] == 1:
+            # With no bits to spare, adding r last saves the rounding of P.
+            return r.plus_tail(r.value * z.value * _horner(terms[1:], z.value))
+        return r * self.polynomial(name, z)
+
+    def _leading_terms(self, name: str, terms: Sequence[Fraction]) -> int:
+        sizes = [term * tables.REACH[name] ** (2 * i) for i, term in enumerate(terms)]
+        least = min(abs(sizes[0]), abs(sum(sizes)))
+        return sum(abs(size) > self.tail_share * least for size in sizes)
+
+
+def _horner(terms: Sequence[Fraction], z: Array) -> Array:
+    result = z * float(terms[-1]) + float(terms[-2])
+    for term in reversed(terms[:-2]):
+        result = result * z + float(term)
+    return result
+
+
+_F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# For float32 results.
+SINGLE = Arithmetic(Plain, _F32, "single", fast=True)
+# The same, for formulas that keep their bound with an accelerator's approximate division.
+SINGLE_ANYWHERE = dataclasses.replace(SINGLE)
+SINGLE_PAIR = Arithmetic(Pair, _F32, "single_pair")
+ROUGH_DOUBLE = Arithmetic(Plain, _F64, "single", fast=True)
+DOUBLE = Arithmetic(Plain, _F64, "double")
+# For correctly rounded results of 16 bits or fewer.
+HALF_PAIR = Arithmetic(Pair, _F32, "half", tail_share=1 / 128)
+HALF_DOUBLE = Arithmetic(Plain, _F64, "half")
+# For float64 results.
+BARE_DOUBLE = Arithmetic(Plain, _F64, "double_pair", True, input_bits=53, input_exponent=1024)
+DOUBLE_PAIR = Arithmetic(Pair, _F64, "double_pair", input_bits=53, input_exponent=1024)

@@ -1,0 +1,54 @@
+"""Payne-Hanek reduction of a float32 in 32-bit integers, for devices without fast float64."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+
+_U = np.uint32
+# Word i of 1/π, aligned so that for a biased exponent of 96 + 32·i the word's top bit, times the
+# last place of a, is worth one half turn.
+_WORDS = [_U(int(constants.INVERSE_PI * 2 ** (32 * i) / 2**23) % 2**32) for i in range(8)]
+
+
+def funnel(high: Array, low: Array, shift: Array) -> Array:
+    """The top word of high:low shifted left by 0 to 31 bits."""
+    return high << shift | (low >> _U(1)) >> (_U(31) - shift)
+
+
+def fold(arithmetic: Arithmetic, high: Array, low: Array, phase: float) -> tuple[Number, Array]:
+    """r and the sign bit, from a 64-bit angle whose top bit is worth one half turn."""
+    if phase:
+        high = high + _U(phase * 2**31)
+    sign = (high + _U(2**30)) & _U(2**31)
+
+    def floats(integer: Array, scale: int) -> Array:
+        return lax.bitcast_convert_type(integer, np.int32).astype(np.float32) * 2.0**scale
+
+    # Dropping the top bit leaves r in two's complement. Three runs of its bits convert exactly.
+    first = floats(high << _U(1) & _U(0xFFFFFF00), -32)
+    second = floats((high << _U(17) | low >> _U(15)) & _U(0xFFFFFF), -48)
+    third = floats(low & _U(0x7FFF), -63)
+    r = arithmetic.exactly(first).plus_smaller(arithmetic.exactly(second)).plus_tail(third)
+    return r, sign
+
+
+def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, Array]:
+    pattern = bits.to_bits(a)
+    significand = pattern & _U(2**23 - 1) | _U(2**23)
+    exponent = jnp.maximum(pattern >> _U(23), _U(96))  # Below 2^-31 the angle is as good as zero.
+
+    words: list = _WORDS[:4]
+    for i in range(1, 5):
+        beyond = exponent >= _U(96 + 32 * i)
+        words = [jnp.where(beyond, new, old) for new, old in zip(_WORDS[i:], words, strict=False)]
+    top, middle, bottom = (funnel(*words[i : i + 2], exponent & _U(31)) for i in range(3))
+
+    carried = lax.mulhi(significand, bottom)
+    low = significand * middle + carried
+    high = significand * top + lax.mulhi(significand, middle) + (low < carried).astype(_U)
+    r, sign = fold(arithmetic, high, low, phase)
+    return r.plus_tail(a * 0), sign  # Infinity becomes NaN.

@@ -1,0 +1,51 @@
+"""Cody-Waite reduction in radians, for |a| ≤ 1e7: a + π·phase = k·π + r, with |r| ≤ π/2.
+
+π is cut into pieces so short that their products with k are exact. Accuracy fades past 1e7. Where
+k could no longer be found at all, a is taken as zero, so that the sine stays within [-1, 1].
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_ascend_ops._arithmetic import bits, compiler, constants
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+
+_INVERSE_PI = float(constants.INVERSE_PI)
+
+
+def radians(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Array, Array]:
+    """r, and a sign bit that is set where k is odd, for a ≥ 0."""
+    single = arithmetic.dtype == np.float32
+    # a · 0 keeps infinity apart, as NaN.
+    wide = arithmetic.widen(jnp.where(a > (2.0**24 if single else 2.0**40), a * 0, a))
+    if single:
+        return _in_two_steps(wide, phase)
+    k, sign = _multiple(wide, phase)
+    widths = (30, 53) if a.dtype == np.float32 else (30, 30, 30, 53)
+    for piece in constants.pieces(constants.PI, *widths):
+        wide = wide - k * piece
+    return wide, sign
+
+
+def _multiple(a: Array, phase: float) -> tuple[Array, Array]:
+    """k - phase, and the sign bit."""
+    turns = a * _INVERSE_PI
+    # Rounding a / π - phase gives k - 2·phase, and spares a second constant.
+    k, k_bits = bits.nearest_integer(compiler.opaque(turns - phase) if phase else turns)
+    if phase:
+        return compiler.opaque(k) + phase, bits.odd_as_sign(~k_bits)
+    return k, bits.odd_as_sign(k_bits)
+
+
+def _in_two_steps(a: Array, phase: float) -> tuple[Array, Array]:
+    """In float32 k has too many bits for exact products, so it is found as two digits."""
+    p0, p1, p2, p3, p4 = constants.pieces(constants.PI, 12, 11, 11, 11, 24)
+    upper, _ = bits.nearest_integer(a * _INVERSE_PI, 2.0**11)
+    rest = a - upper * p0
+    lower, sign = _multiple(rest - upper * p1, phase)
+    r = rest - lower * p0 - upper * p1
+    # Terms of equal weight are added first, which rounds r three times and not six.
+    r = r - (lower * p1 + upper * p2)
+    r = r - (lower * p2 + upper * p3)
+    return r - (lower * p3 + (upper + lower) * p4), sign
