@@ -1,6 +1,7 @@
 """Inputs worth testing, where there are too many to try them all."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -23,28 +24,36 @@ def every_value(dtype: npt.DTypeLike) -> np.ndarray:
     return np.arange(1 << jnp.finfo(dtype).bits, dtype=f"u{dtype.itemsize}").view(dtype)
 
 
-def _denominators(value: Fraction, limit: int) -> Iterator[int]:
-    """Denominators below `limit` of the convergents to `value`, and of the last semiconvergent."""
+def _convergent_denominators(value: Fraction, limit: int) -> Iterator[int]:
+    """The denominators below `limit` of the convergents to `value`."""
     numerator, denominator = value.denominator, value.numerator % value.denominator
     before, last = 0, 1
     while last < limit:
         yield last
         quotient, remainder = divmod(numerator, denominator)
         numerator, denominator = denominator, remainder
-        if before + quotient * last >= limit:
-            yield before + (limit - 1 - before) // last * last
         before, last = last, before + quotient * last
+
+
+def _hard_significands(quarter_turns: Fraction, digits: int) -> Iterator[int]:
+    """Integers below 2^digits whose products with `quarter_turns` are nearly whole."""
+    low, high = 1 << (digits - 1), 1 << digits
+    denominators = [0, *_convergent_denominators(quarter_turns, high)][-4:]
+    yield from denominators[1:]
+    # A convergent may fall short of the binade; the best inside it then combines two of them.
+    for before, last in itertools.pairwise(denominators):
+        for start in (-before, 0, before):
+            inside = range(low + (start - low) % last, high, last)
+            yield from (*inside[:1], *inside[-1:])
 
 
 @functools.cache
 def _hard_cases(digits: int, max_exponent: int) -> tuple[float, ...]:
-    cases = set()
-    for exponent in range(max_exponent):
-        scale = exponent + 1 - digits
-        quarter_turns = Fraction(2) ** (scale + 1) / PI
-        for q in list(_denominators(quarter_turns, 1 << digits))[-4:]:
-            first_in_binade = -(-(1 << (digits - 1)) // q) * q
-            cases |= {math.ldexp(q, scale), math.ldexp(first_in_binade, scale)}
+    cases = {
+        math.ldexp(significand, scale)
+        for scale in range(1 - digits, max_exponent + 1 - digits)
+        for significand in _hard_significands(Fraction(2) ** (scale + 1) / PI, digits)
+    }
     return tuple(sorted(case for case in cases if case > 1))
 
 
@@ -55,6 +64,20 @@ def hard_cases(dtype: npt.DTypeLike) -> np.ndarray:
     """
     info = jnp.finfo(dtype)
     return np.array(_hard_cases(int(info.nmant) + 1, int(info.maxexp)), dtype)
+
+
+def edge_cases(name: str) -> ulp.Floats:
+    """The float64 inputs that no random sample would hit, in both signs."""
+    info = np.finfo(np.float64)
+    marks = np.array([*_LANDMARKS, _contract.FAST_TRIG_LIMIT, 1.5, 2.0**52, 2.0**53, info.tiny])
+    groups = [
+        np.array([0.0, info.smallest_subnormal, info.max, np.inf, np.nan]),
+        (marks.view(np.int64) + np.arange(-4, 5)[:, None]).view(np.float64).ravel(),
+    ]
+    if _contract.operator_named(name).family == "trigonometric":
+        groups.append(hard_cases(np.float64))
+    x = np.concatenate(groups)
+    return np.concatenate([x, -x])
 
 
 def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
@@ -75,7 +98,7 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
     reach = _LAST_FINITE_COSH if operator.family == "hyperbolic" else _contract.FAST_TRIG_LIMIT
     fifth, tenth = count // 5, count // 10
     centres = rng.choice([mark for mark in _LANDMARKS if low <= mark <= high], tenth)
-    offsets = np.exp2(rng.uniform(-53, -1, tenth)) * rng.choice([-1, 1], tenth)
+    offsets = np.ldexp(rng.random(tenth) - 0.5, -rng.integers(0, 52, tenth))
     offsets = np.where(centres == high, -abs(offsets), offsets)
     offsets = np.where(centres == low, abs(offsets), offsets)
     groups = [

@@ -64,13 +64,15 @@ def exact_values(reference: Reference, x: np.ndarray) -> ulp.Exact:
 def errors(got: np.ndarray, exact: ulp.Exact, allow_flush: bool) -> ulp.Floats:
     """`ulp_error`, made to exceed 0.5 just where `got` is not the correctly rounded result.
 
-    A tie broken the wrong way is a little over 0.5, and a zero of the wrong sign is infinite.
+    A tie broken the wrong way is a little over 0.5. A zero of the wrong sign and a missing
+    overflow are infinite.
     """
     error = ulp.distance(got, exact, allow_flush=False)
     wide, wanted = ulp.widen(got), ulp.nearest(exact, got.dtype)
     right = (wide == wanted) | (np.isnan(wide) & np.isnan(wanted))
     error = np.where(right, np.minimum(error, 0.5), np.maximum(error, ulp.JUST_OVER_HALF))
     error[right & (wide == 0) & (np.signbit(wide) != np.signbit(wanted))] = np.inf
+    error[~right & ~np.isfinite(wanted)] = np.inf
     if allow_flush:
         error[ulp.is_flushed(got, exact)] = 0.0
     return error
@@ -80,7 +82,9 @@ def worst_elements(
     x: np.ndarray, got: np.ndarray, exact: ulp.Exact, error: ulp.Floats, count: int, offset: int = 0
 ) -> list[Element]:
     """The `count` elements with the largest errors, worst first."""
-    order = np.argsort(-error, kind="stable")[:count]
+    kth = max(error.size - max(count, 1), 0)
+    near_top = np.flatnonzero(error >= np.partition(error, kth)[kth])
+    order = near_top[np.argsort(-error[near_top], kind="stable")[:count]]
     wanted = ulp.nearest(ulp.Exact(exact.high[order], exact.tail[order]), got.dtype)
     return [
         Element(offset + int(i), float(x[i]), float(got[i]), float(value), float(error[i]))

@@ -6,6 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from operator import sub
 from typing import Any
 
 import jax
@@ -17,10 +18,11 @@ from jax_ascend_ops import _contract
 from jax_ascend_ops._testing import extras, screens, ulp
 
 _PRECISION = 112  # Holds a float64 square exactly.
-_RESCUE = 600  # Scales a remainder that float64 could not hold.
+_RESCUE = 900  # Scales a remainder that float64 could not hold.
+_BATCH = 512
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Reference:
     """A mathematical function, at two levels of care.
 
@@ -44,6 +46,11 @@ def _mpfr() -> Any:
     return gmpy2.context(precision=_PRECISION, round=gmpy2.RoundToZero)
 
 
+@functools.cache
+def _pi() -> Any:
+    return _mpfr().const_pi()
+
+
 def _sinpi(x: float) -> Any:
     if not math.isfinite(x):
         return math.nan
@@ -52,29 +59,40 @@ def _sinpi(x: float) -> Any:
         r = math.copysign(1.0, r) - r
     if r == 0:
         return math.copysign(0.0, x)
-    return 2 * r if abs(r) == 0.5 else _mpfr().sin(_mpfr().mul(_mpfr().const_pi(), r))
+    return 2 * r if abs(r) == 0.5 else _mpfr().sin(_mpfr().mul(_pi(), r))
 
 
 def _cospi(x: float) -> Any:
     if not math.isfinite(x):
         return math.nan
     r = abs(math.remainder(x, 2.0))
-    return _mpfr().cos(_mpfr().mul(_mpfr().const_pi(), r)) if r < 0.25 else _sinpi(0.5 - r)
+    return _mpfr().cos(_mpfr().mul(_pi(), r)) if r < 0.25 else _sinpi(0.5 - r)
 
 
 def _trunc(x: float) -> float:
     return math.modf(x)[1]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class BuiltIn(Reference):
+    """An operator's reference, with what a sweep may know to save work."""
+
+    symmetry: str | None = None
+    shortcuts: tuple[screens.Shortcut, ...] = ()
+
+
 @functools.cache
 def _built_in(name: str) -> Reference:
-    def from_mpfr(x: float) -> Any:
-        return getattr(_mpfr(), name)(x)
-
-    precise = {"sinpi": _sinpi, "cospi": _cospi, "trunc": _trunc}.get(name, from_mpfr)
-    if _contract.OPERATORS[name].family == "exact":
-        return Reference(screens.SCREENS[name], precise, screen_error=0.0)
-    return Reference(screens.SCREENS[name], precise)
+    operator = _contract.OPERATORS[name]
+    mpfr_function = functools.cache(lambda: getattr(_mpfr(), name))
+    by_hand = {"sinpi": _sinpi, "cospi": _cospi, "trunc": _trunc}
+    return BuiltIn(
+        screens.SCREENS[name],
+        by_hand.get(name, lambda x: mpfr_function()(x)),
+        0.0 if operator.family == "exact" else screens.RELATIVE_ERROR,
+        operator.symmetry,
+        screens.SHORTCUTS.get(name, ()),
+    )
 
 
 def part_names(name: str) -> tuple[str, ...]:
@@ -123,16 +141,23 @@ def screened(reference: Reference, x: ulp.Floats) -> ulp.Floats:
 
 def precise_values(reference: Reference, x: ulp.Floats) -> ulp.Exact:
     """The precise values for a flat array."""
-    highs, lows = [], []
+    high, tail = np.empty(x.size), np.empty(x.size)
     with contextlib.ExitStack() as stack:
-        if "gmpy2" in sys.modules and sys.modules["gmpy2"]:
-            stack.enter_context(sys.modules["gmpy2"].context(precision=_PRECISION))
-        if "mpmath" in sys.modules and sys.modules["mpmath"]:
-            stack.enter_context(sys.modules["mpmath"].workprec(_PRECISION))
-        for value in map(reference.precise, x.tolist()):
-            high = float(value)
-            highs.append(high)
-            lows.append(float((value - high) * 2**_RESCUE if abs(high) < 1 else value - high))
-    high_part, low_part = np.array(highs), np.array(lows)
-    scale = ulp.unit_exponent(high_part, np.float64) + np.where(abs(high_part) < 1, _RESCUE, 0)
-    return ulp.Exact(high_part, np.ldexp(np.where(np.isfinite(high_part), low_part, 0.0), -scale))
+        if gmpy2 := sys.modules.get("gmpy2"):
+            stack.enter_context(gmpy2.context(precision=_PRECISION))
+        if mpmath := sys.modules.get("mpmath"):
+            stack.enter_context(mpmath.workprec(_PRECISION))
+        for start in range(0, x.size, _BATCH):
+            batch = slice(start, start + _BATCH)
+            high[batch], tail[batch] = _split(list(map(reference.precise, x[batch].tolist())))
+    return ulp.Exact(high, tail)
+
+
+def _split(values: list[Any]) -> ulp.Exact:
+    floats = list(map(float, values))
+    remainders = list(map(sub, values, floats))
+    high, low = np.array(floats), np.array(list(map(float, remainders)))
+    tiny = np.abs(high) < 2.0**-_RESCUE
+    low[tiny] = [float(remainders[i] * 2.0**_RESCUE) for i in np.flatnonzero(tiny)]
+    scale = ulp.unit_exponent(high, np.float64) + np.where(tiny, _RESCUE, 0)
+    return ulp.Exact(high, np.ldexp(np.where(np.isfinite(high), low, 0.0), -scale))

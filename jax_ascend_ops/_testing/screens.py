@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,9 @@ from jax_ascend_ops._testing.pi import PI
 
 Screen = Callable[[Array], Array]
 
+RELATIVE_ERROR = 2.0**-47  # At least 32 float64 ULP; the largest seen is under 4.
+
+_TINY = 2.0**-27  # Below this, x² is lost beside 1.
 _BELOW_ONE = 1 - 2.0**-53
 _SINPI_TAYLOR = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
@@ -78,7 +82,7 @@ def _cos(x: Array) -> Array:
 
 def _tan(x: Array) -> Array:
     terms = _half_turns(x)
-    return jnp.where(x < 2.0**-27, x, _wave(0.0, *terms) / _wave(0.5, *terms))
+    return jnp.where(x < _TINY, x, _wave(0.0, *terms) / _wave(0.5, *terms))
 
 
 def _wave_of_half_turns(phase: float, x: Array) -> Array:
@@ -130,8 +134,8 @@ def _atanh(x: Array) -> Array:
     return jnp.where(x <= 1, jnp.maximum(_log1p(2 * x / (1 - x)) / 2, x), jnp.nan)
 
 
-def _other_side(x: Array) -> Array:
-    return jnp.sqrt((1 - x) * (1 + x))
+def _asin(x: Array) -> Array:
+    return jnp.maximum(jnp.arctan(x / jnp.sqrt((1 - x) * (1 + x))), x)
 
 
 SCREENS: dict[str, Screen] = {
@@ -142,8 +146,8 @@ SCREENS: dict[str, Screen] = {
         "tan": _odd(_tan),
         "cospi": lambda x: _wave_of_half_turns(0.5, jnp.abs(x)),
         "sinpi": _odd(lambda x: _wave_of_half_turns(0.0, x)),
-        "acos": lambda x: jnp.arctan2(_other_side(x), x),
-        "asin": _odd(lambda x: jnp.maximum(jnp.arctan2(x, _other_side(x)), x)),
+        "acos": lambda x: 2 * jnp.arctan(jnp.sqrt((1 - x) / (1 + x))),
+        "asin": _odd(_asin),
         "atan": _odd(lambda x: _under(jnp.arctan(x), x)),
         "cosh": _cosh,
         "sinh": _odd(_sinh),
@@ -154,4 +158,53 @@ SCREENS: dict[str, Screen] = {
         "square": jnp.square,
         "trunc": jnp.trunc,
     }.items()
+}
+
+
+class Shortcut(NamedTuple):
+    """A cheaper screen for `low` <= |x| < `high`, where the function is featureless.
+
+    There, if both ends of a binade round to one value, or each to itself, so does all between.
+    """
+
+    low: float
+    high: float
+    screen: Screen
+
+
+def _below(high: float, screen: Screen) -> Shortcut:
+    return Shortcut(0.0, high, jax.jit(screen))
+
+
+def _above(low: float, screen: Screen) -> Shortcut:
+    return Shortcut(low, math.inf, jax.jit(screen))
+
+
+def _nan(x: Array) -> Array:
+    return jnp.full_like(x, jnp.nan)
+
+
+_JUST_OVER_X = _below(_TINY, lambda x: x)
+_JUST_UNDER_X = _below(_TINY, lambda x: x * _BELOW_ONE)
+_JUST_UNDER_ONE = _below(_TINY / 4, lambda x: jnp.where(x == 0, 1.0, jnp.full_like(x, _BELOW_ONE)))
+_OUTSIDE_UNIT = _above(2.0, _nan)
+
+SHORTCUTS: dict[str, tuple[Shortcut, ...]] = {
+    "cos": (_JUST_UNDER_ONE,),
+    "sin": (_JUST_UNDER_X,),
+    "tan": (_JUST_OVER_X,),
+    "cospi": (_JUST_UNDER_ONE, _above(2.0**24, jnp.ones_like)),
+    "sinpi": (
+        _below(_TINY / 4, lambda x: math.pi * x),
+        _above(2.0**23, lambda x: jnp.copysign(0.0, x)),
+    ),
+    "acos": (_below(_TINY, lambda x: math.pi / 2 - x), _OUTSIDE_UNIT),
+    "asin": (_JUST_OVER_X, _OUTSIDE_UNIT),
+    "atan": (_JUST_UNDER_X, _above(2.0**18, lambda x: jnp.copysign(math.pi / 2, x) - 1 / x)),
+    "cosh": (_below(_TINY, jnp.ones_like), _above(128.0, lambda x: jnp.full_like(x, jnp.inf))),
+    "sinh": (_JUST_OVER_X, _above(128.0, lambda x: jnp.copysign(jnp.inf, x))),
+    "tanh": (_JUST_UNDER_X, _above(32.0, lambda x: jnp.copysign(_BELOW_ONE, x))),
+    "acosh": (_below(1.0, _nan), _above(1 / _TINY, lambda x: jnp.log(2 * x))),
+    "asinh": (_JUST_UNDER_X, _above(1 / _TINY, _odd(lambda x: jnp.log(2 * x)))),
+    "atanh": (_JUST_OVER_X, _OUTSIDE_UNIT),
 }

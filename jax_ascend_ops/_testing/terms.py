@@ -1,0 +1,76 @@
+"""What the contract asks of an operator, in the form that the instruments apply."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+import jax_ascend_ops
+from jax_ascend_ops import _contract
+from jax_ascend_ops._testing import judge, references, ulp
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """The allowances and side conditions under which a function is judged.
+
+    Attributes:
+      allow_flush: Whether zero may stand for a subnormal
+      limit: Finite inputs of larger magnitude are held only to `peak`.
+      peak: If given, a result of larger magnitude is an infinite error.
+    """
+
+    allow_flush: bool = False
+    limit: float = math.inf
+    peak: float | None = None
+
+    def apply(
+        self, x: np.ndarray, got: np.ndarray, error: ulp.Floats
+    ) -> tuple[ulp.Floats, npt.NDArray[np.bool_]]:
+        """The errors under these terms, and which of them count."""
+        wide = ulp.widen(x)
+        beyond = np.isfinite(wide) & (np.abs(wide) > self.limit)
+        error = np.where(beyond, 0.0, error)
+        if self.peak is not None:
+            size = np.abs(ulp.widen(got))
+            error[(size > self.peak) | (beyond & np.isnan(size))] = np.inf
+        return error, ~beyond | (error > 0)
+
+
+class Candidate(NamedTuple):
+    """A function to measure, and its terms."""
+
+    fn: Callable[[jax.Array], Any]
+    terms: Terms = Terms()
+
+
+def breach(max_ulp: float, worst_input: float, asymmetric: int | None, bound: float) -> str | None:
+    """How a measurement breaks the contract, or None if it does not."""
+    if max_ulp > bound:
+        return (
+            f"{judge.spell_error(max_ulp)} ULP at x = {judge.spell(worst_input)} "
+            f"is over the bound of {bound:g}"
+        )
+    if asymmetric:
+        return f"f(-x) does not mirror f(x) at {asymmetric:,} inputs"
+    return None
+
+
+def terms_for(
+    name: str, mode: _contract.Mode, dtype: npt.DTypeLike, allow_flush: bool = False
+) -> Terms:
+    """The contract's terms for an operator; `allow_flush` widens them to any subnormal"""
+    bounded = set(references.part_names(name)) <= {"sin", "cos"}
+    limit = _contract.operator_named(name).limit(mode)
+    return Terms(allow_flush or references.may_flush(name, dtype), limit, 1.0 if bounded else None)
+
+
+def public_operator(name: str, mode: _contract.Mode) -> Callable[[jax.Array], Any]:
+    """The operator as users call it, compiled."""
+    options = {} if _contract.operator_named(name).family == "exact" else {"mode": mode}
+    return jax.jit(functools.partial(getattr(jax_ascend_ops, name), **options))

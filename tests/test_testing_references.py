@@ -1,0 +1,102 @@
+"""The references against one another and against mpmath, and the inputs that are tried."""
+
+import jax
+import mpmath
+import numpy as np
+from absl.testing import absltest, parameterized
+
+from jax_ascend_ops import _contract
+from jax_ascend_ops._testing import inputs, references, screens, ulp
+
+NAMES = [name for name, operator in _contract.OPERATORS.items() if not operator.parts]
+IN_MPMATH = {"square": lambda x: x * x, "trunc": lambda x: mpmath.mpf(int(x))}
+
+
+def float32_probes():
+    """Both ends and a few inner points of every binade, and the delicate places."""
+    rng = np.random.default_rng(0)
+    fractions = np.hstack([np.tile([0, 1, 2**23 - 1], (256, 1)), rng.integers(0, 2**23, (256, 3))])
+    binades = ((np.arange(256)[:, None] << 23) | fractions).astype(np.int32).view(np.float32)
+    groups = [binades.ravel(), inputs.hard_cases(np.float32), np.arange(9) / 2]
+    groups += [rng.uniform(0, top, 500) for top in (1, 4, 90)]
+    x = np.concatenate([ulp.widen(group.astype(np.float32)) for group in groups])
+    return np.concatenate([x, -x])
+
+
+class ReferencesTest(parameterized.TestCase):
+    def assert_screen_is_trustworthy(self, screened, exact):
+        with np.errstate(over="ignore", invalid="ignore"):
+            far = np.abs(exact.high) > 2.0**129  # Any value that overflows float32 will do.
+            np.testing.assert_array_equal(screened[far].astype("f4"), exact.high[far].astype("f4"))
+        screened, exact = screened[~far], ulp.Exact(exact.high[~far], exact.tail[~far])
+        np.testing.assert_allclose(screened, exact.high, rtol=screens.RELATIVE_ERROR / 4)
+        truth = ulp.rounded_to_odd(exact)
+        numbers = np.isfinite(truth)
+        np.testing.assert_array_equal(np.signbit(screened[numbers]), np.signbit(truth[numbers]))
+        np.testing.assert_array_equal(np.frexp(screened)[1], np.frexp(truth)[1], "wrong binade")
+
+    @parameterized.parameters(NAMES)
+    def test_screens_agree_with_mpfr(self, name):
+        (reference,) = references.resolve(name)
+        x = float32_probes()
+        exact = references.precise_values(reference, x)
+        self.assert_screen_is_trustworthy(references.screened(reference, x), exact)
+        for low, high, screen in reference.shortcuts:
+            inside = (low <= np.abs(x)) & (np.abs(x) < high)
+            with self.subTest(low=low, high=high), jax.enable_x64(True):
+                self.assert_screen_is_trustworthy(
+                    np.asarray(screen(x))[inside], ulp.Exact(exact.high[inside], exact.tail[inside])
+                )
+
+    @parameterized.parameters(NAMES)
+    def test_precise_values_agree_with_mpmath(self, name):
+        x = inputs.sample(name, 200)
+        exact = references.precise_values(references.resolve(name)[0], x)
+        function = IN_MPMATH.get(name) or getattr(mpmath, name)
+        with mpmath.workprec(300):
+            for value, high, tail in zip(x.tolist(), *exact, strict=True):
+                true = function(mpmath.mpf(value))
+                if np.isinf(high):
+                    self.assertEqual(float(true), high)
+                else:
+                    units = (true - float(high)) / float(np.spacing(abs(high)))
+                    self.assertAlmostEqual(float(units), tail, delta=1e-12, msg=value)
+
+    def test_only_a_function_like_x_near_zero_must_keep_subnormals(self):
+        keepers = {name for name in NAMES if not references.may_flush(name, np.float32)}
+        self.assertEqual(keepers, {"sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh"})
+        self.assertFalse(references.may_flush("square", np.float16))
+
+
+class InputsTest(parameterized.TestCase):
+    def test_hard_cases_hold_the_known_worst(self):
+        self.assertIn(6381956970095103 * 2.0**797, inputs.hard_cases(np.float64))
+        self.assertIn(float.fromhex("0x1.f37c8ap+95"), inputs.hard_cases(np.float32))
+        self.assertIn(float.fromhex("0x1.f9cbe2p+7"), inputs.hard_cases(np.float32))
+
+    @parameterized.parameters(3, 56, 125)
+    def test_hard_cases_hold_the_best_of_a_binade_found_by_brute_force(self, binade):
+        with mpmath.workprec(300):
+            step = int(mpmath.frac(mpmath.ldexp(1 / mpmath.pi, binade - 22)) * 2**64)
+        m = np.arange(2**23, 2**24, dtype=np.uint64)
+        best = m[np.abs((m * np.uint64(step)).view(np.int64)).argmin()]
+        self.assertIn(int(best) * 2.0 ** (binade - 23), inputs.hard_cases(np.float32))
+
+    @parameterized.parameters((np.float32, 128, 2.0**-16), (np.float64, 1024, 2.0**-42))
+    def test_every_exponent_has_a_hard_case(self, dtype, exponents, closeness):
+        x = inputs.hard_cases(dtype)
+        near = [abs(mpmath.sin(2 * mpmath.mpf(value))) / 2 < closeness for value in x.tolist()]
+        self.assertCountEqual(set(np.frexp(x[near])[1] - 1), range(exponents))
+
+    @parameterized.parameters(("cos", 2047), ("atanh", 1023), ("acosh", 1024))
+    def test_a_sample_is_seeded_and_covers_every_binade_of_the_domain(self, name, binades):
+        x = inputs.sample(name, 200_000)
+        low, high = _contract.OPERATORS[name].domain
+        self.assertLen(x, 200_000)
+        self.assertTrue(np.all((low <= x) & (x <= high)))
+        self.assertGreaterEqual(np.unique(np.abs(x).view(np.int64) >> 52).size, binades)
+        np.testing.assert_array_equal(x, inputs.sample(name, 200_000))
+
+
+if __name__ == "__main__":
+    absltest.main()
