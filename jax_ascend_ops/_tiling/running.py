@@ -86,9 +86,8 @@ def run_operator(
     for group in _groups(tiling.blocks):
         offsets = jnp.arange(group.start, group.stop, group.block_size)
         results = _map_into(functools.partial(run_block, group.block_size), results, offsets)
-    return tree.unflatten(
-        _narrow(result, y).reshape(first.shape) for result, y in zip(results, types, strict=True)
-    )
+    leaves = [_narrow(y, like).reshape(first.shape) for y, like in zip(results, types, strict=True)]
+    return jax.tree.unflatten(tree, leaves)
 
 
 def _map_into(
