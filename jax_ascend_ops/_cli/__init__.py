@@ -15,11 +15,13 @@ from typing import NoReturn
 from absl import flags
 from absl.flags import argparse_flags
 
-from jax_ascend_ops._cli import plan
+from jax_ascend_ops._cli import accuracy, check, plan
 
 _PROGRAM = "jax-ascend-ops"
 _SUBCOMMANDS = {
     "plan": plan,
+    "accuracy": accuracy,
+    "check": check,
 }
 _TOOLS = ("gmpy2", "matplotlib", "tqdm")
 _BAD_INPUT = 2

@@ -17,7 +17,7 @@ from jax_ascend_ops._testing.tally import Tally
 from jax_ascend_ops._testing.terms import Candidate, Terms
 
 _BINADE = 1 << FRACTION_BITS
-_CPU_CHUNK = 1 << 16  # Small enough for the cache, large enough to hide the cost of a call.
+_CPU_CHUNK = 1 << 17  # Small enough for the cache, large enough to hide the cost of a call.
 
 
 class Chunk(NamedTuple):

@@ -1,0 +1,152 @@
+"""Measure an operator's error on every input, and hold it to its bound."""
+
+import argparse
+import json
+import pathlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_ascend_ops import _contract
+from jax_ascend_ops._testing import (
+    array_files,
+    extras,
+    float32_sweep,
+    judge,
+    plot,
+    references,
+    sweeps,
+    tally,
+    terms,
+)
+
+_SAMPLES = 1_000_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("op", help=f"one of {', '.join(_contract.OPERATORS)}")
+    add("--dtype", default="float32", help="a floating-point type (default: float32)")
+    add("--mode", choices=_contract.MODES, help=f"default: {_contract.DEFAULT_MODE}")
+    add("--stride", type=int, metavar="N", help="try one bit pattern in N, not all of them")
+    add("--samples", type=int, metavar="N", help=f"float64 inputs to draw (default: {_SAMPLES})")
+    add("--impl", metavar="MODULE:NAME", help="measure this function, such as jax.numpy:cos")
+    add("--allow-flush", action="store_true", help="accept zero for any subnormal result")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--plot", type=pathlib.Path, metavar="FILE", help="draw error against magnitude")
+
+
+def _check_arguments(args: argparse.Namespace, dtype: np.dtype) -> None:
+    if _contract.operator_named(args.op).family == "exact" and args.mode:
+        raise ValueError(f"{args.op} is exact, and takes no --mode")
+    if dtype == np.float64 and args.stride is not None:
+        raise ValueError("float64 is sampled, not swept; use --samples, not --stride")
+    if dtype != np.float64 and args.samples is not None:
+        raise ValueError(f"{dtype} is swept, not sampled; use --stride, not --samples")
+    for flag, value in (("--stride", args.stride), ("--samples", args.samples)):
+        if value is not None and value < 1:
+            raise ValueError(f"{flag} must be at least 1, not {value}")
+
+
+def _blank_figure(path: pathlib.Path) -> Any:
+    """Made before the sweep, so that a bad path or a missing package does not waste one."""
+    figure = plot.new_figure(8, 4.5)
+    formats = figure.canvas.get_supported_filetypes()
+    if path.suffix[1:].lower() not in formats:
+        raise ValueError(f"--plot must end in one of .{', .'.join(formats)}, unlike {path}")
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"--plot must name a file in a folder that exists, unlike {path}")
+    return figure
+
+
+def _imported(spec: str, dtype: np.dtype, results: int) -> Callable[[jax.Array], Any]:
+    """The user's function, tried once so that its faults are told apart from a broken bound."""
+    try:
+        fn = pkgutil.resolve_name(spec)
+        judge.evaluate(fn, np.ones(8, dtype), results)
+    except Exception as error:
+        raise ValueError(
+            f"cannot use --impl={spec}, which must be an importable MODULE:NAME that maps an "
+            f"array to an array: {type(error).__name__}: {error}"
+        ) from None
+    return fn
+
+
+def _measure(
+    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype
+) -> tally.SweepResult:
+    tqdm = extras.require("tqdm", "the progress bar").tqdm
+    extras.require("gmpy2", "the precise reference")
+    parts = references.resolve(args.op)
+    options = {"desc": args.op, "unit": "", "unit_scale": True, "leave": False, "disable": None}
+    if dtype == np.float32:
+        chunks = float32_sweep.plan([candidate], parts, args.stride or 1)
+        with tqdm(total=sum(c.length * len(c.signs) for c in chunks), **options) as bar:
+            tallies = float32_sweep.run([candidate], parts, chunks, bar.update)
+    elif dtype == np.float64:
+        tallies = [tally.Tally()]
+        with tqdm(total=args.samples or _SAMPLES, **options) as bar:
+            for size, seed in sweeps.sample_pieces(args.samples or _SAMPLES):
+                x = sweeps.sample_piece(args.op, size, seed)
+                exacts = [references.precise_values(part, x) for part in parts]
+                sweeps.tally_inputs([candidate], x, exacts, tallies)
+                bar.update(size)
+    else:
+        tallies = sweeps.narrow_tallies([candidate], parts, dtype, args.stride or 1)
+    return tallies[0].result()
+
+
+def _report(result: tally.SweepResult, coverage: str, limit: float) -> list[str]:
+    if limit < np.inf:
+        coverage += f", |x| <= {limit:g}"
+    lines = [
+        f"results      {result.count:,} ({coverage})",
+        f"max error    {judge.spell_error(result.max_ulp)} ULP",
+        f"worst input  {judge.spell(result.worst_input)}",
+        f"misrounded   {result.misrounded:,}",
+    ]
+    for low, high in zip(tally.EDGES, tally.EDGES[1:], strict=False):
+        if count := result.histogram[high]:
+            lines.append(f"  {f'{low:g} to {high:g}':<12} {count:,}")
+    return lines
+
+
+def main(args: argparse.Namespace) -> int:
+    dtype = array_files.dtype_named(args.dtype)
+    _check_arguments(args, dtype)
+    figure = _blank_figure(args.plot) if args.plot else None
+    mode = args.mode or _contract.DEFAULT_MODE
+    if args.impl is None:
+        fn = terms.public_operator(args.op, mode)
+    else:
+        fn = _imported(args.impl, dtype, len(references.part_names(args.op)))
+    conditions = terms.terms_for(args.op, mode, dtype, args.allow_flush)
+    platform = jax.default_backend()
+    bound = _contract.bound(args.op, mode, dtype, platform)
+
+    result = _measure(args, terms.Candidate(fn, conditions), dtype)
+
+    breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
+    exhaustive = dtype != np.float64 and (args.stride or 1) == 1
+    impl = args.impl or f"jax_ascend_ops:{args.op}"
+    moded = _contract.OPERATORS[args.op].family != "exact"
+    title = ", ".join([impl, str(dtype), *([mode] if moded else []), f"on {platform}"])
+    if args.json:
+        facts = {"op": args.op, "impl": impl, "dtype": str(dtype), "mode": mode if moded else None}
+        facts |= {"platform": platform, "exhaustive": exhaustive, "bound": bound}
+        print(json.dumps(facts | {"passed": breach is None} | tally.as_json(result)))
+    else:
+        partial = "sampled" if dtype == np.float64 else f"stride {args.stride}"
+        lines = _report(result, "every input" if exhaustive else partial, conditions.limit)
+        verdict = f"FAILED: {breach}" if breach else f"passed: the bound is {bound:g} ULP"
+        print("\n".join([title, *lines, verdict]))
+    if figure:
+        axes = figure.subplots()
+        axes.axhline(bound, color="gray", linestyle="--", label="bound")
+        plot.draw(axes, title, {"measured": result.by_binade})
+        axes.legend()
+        figure.savefig(args.plot)
+    return 1 if breach else 0

@@ -1,0 +1,88 @@
+"""The `accuracy` command."""
+
+import contextlib
+import io
+import json
+import pathlib
+import sys
+import tempfile
+from unittest import mock
+
+import jax.numpy as jnp
+from absl.testing import absltest, parameterized
+
+from jax_ascend_ops import _cli
+
+QUICK = "--stride=1048577"
+
+
+def lopsided_trunc(x):
+    return jnp.where(x == -2, -2.0000002, jnp.trunc(x))
+
+
+def accuracy(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = _cli.run(["accuracy", *arguments])
+    return status, out.getvalue(), err.getvalue()
+
+
+class AccuracyTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (["cos", QUICK], "4,096 (stride 1048577)"),
+        (["sin", QUICK, "--mode=high_performance"], "|x| <= 1e+07"),
+        (["sincos", "--dtype=float16"], "131,072 (every input)"),
+        (["cosh", "--dtype=float64", "--samples=1000"], "(sampled)"),
+        (["square", "--dtype=float8_e4m3fn"], "256 (every input)"),
+    )
+    def test_our_operators_pass(self, arguments, coverage):
+        status, out, _ = accuracy(*arguments)
+        self.assertEqual(status, 0, out)
+        self.assertIn(coverage, out)
+
+    def test_another_function_fails_with_its_worst_input(self):
+        impl = f"--impl={__name__}:lopsided_trunc"
+        status, out, _ = accuracy("trunc", impl, "--stride=1048576")
+        self.assertEqual(status, 1)
+        self.assertIn("FAILED: 1 ULP at x = -0x1p+1 (-2.0)", out)
+
+    def test_json_is_strict_even_with_infinite_errors(self):
+        status, out, _ = accuracy("acos", "--impl=jax.numpy:cos", "--dtype=float16", "--json")
+        result = json.loads(out, parse_constant=self.fail)
+        self.assertEqual((status, result["passed"], result["exhaustive"]), (1, False, True))
+        self.assertEqual((result["max_ulp"], result["count"]), ("inf", 65536))
+
+    def test_plot(self):
+        path = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()), "error.png")
+        accuracy("acos", "--impl=jax.numpy:cos", "--dtype=float16", f"--plot={path}")
+        self.assertEqual(path.read_bytes()[:4], b"\x89PNG")
+
+    @parameterized.parameters(
+        (["cosine"], "choose from cos"),
+        (["cos", "--mode=fast"], "high_performance"),
+        (["trunc", "--mode=portable"], "takes no --mode"),
+        (["cos", "--dtype=complex64"], "choose from float64"),
+        (["cos", "--stride=0"], "at least 1"),
+        (["cos", "--dtype=float64", "--stride=3"], "use --samples"),
+        (["cos", "--samples=3"], "use --stride"),
+        (["cos", "--impl=jax.numpy:cosine"], "cosine"),
+        (["cos", "--impl=jax.numpy:pi"], "not callable"),
+        (["sincos", "--impl=jax.numpy:cos"], "1 results, not 2"),
+        (["cos", "--plot=error.doc"], ".png"),
+        (["cos", "--plot=no/such/folder.png"], "folder that exists"),
+    )
+    def test_bad_input_gets_one_line(self, arguments, message):
+        status, out, err = accuracy(*arguments)
+        self.assertEqual((status, out, err.count("\n")), (2, "", 1))
+        self.assertIn(message, err)
+
+    @parameterized.parameters("tqdm", "gmpy2", "matplotlib.figure")
+    def test_a_missing_extra_is_named(self, module):
+        with mock.patch.dict(sys.modules, {module: None}):
+            status, _, err = accuracy("cos", "--impl=jax.numpy:cos", "--plot=unused.png")
+        self.assertEqual(status, 2)
+        self.assertIn("jax-ascend-ops[tools]", err)
+
+
+if __name__ == "__main__":
+    absltest.main()
