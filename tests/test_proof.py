@@ -1,0 +1,130 @@
+"""The published proof agrees with the table, the docs and today's kernels, and it can fail."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jax_ascend_ops as ops
+from jax_ascend_ops import _contract, testing
+from jax_ascend_ops._testing import references, sweeps, tally, terms
+from tools import proof_records, proof_report
+from tools.proof_records import JNP, Configuration, Key
+
+PUBLISHED = proof_records.load_published()
+
+
+class PublishedTest(parameterized.TestCase):
+    def test_the_page_is_what_the_data_and_the_table_give(self):
+        self.assertEqual(
+            proof_report.PAGE.read_text(encoding="utf-8"),
+            proof_report.page(PUBLISHED),
+            "run python -m tools.prove --render-only",
+        )
+
+    def test_every_record_meets_its_bound(self):
+        breaches = [
+            f"{configuration} {key}: {breach}"
+            for configuration, records in PUBLISHED.items()
+            for key, record in records.items()
+            if (breach := configuration.breach(key, record))
+        ]
+        self.assertEmpty(breaches)
+
+    @parameterized.parameters(*proof_records.DTYPES)
+    def test_one_configuration_covers_the_whole_table(self, dtype):
+        complete = [
+            configuration
+            for configuration, records in PUBLISHED.items()
+            if all(
+                key in records
+                for name in _contract.OPERATORS
+                for key in configuration.keys(name, dtype)
+            )
+        ]
+        self.assertNotEmpty(complete, "run make accuracy")
+
+    def test_an_exhaustive_record_counts_every_input(self):
+        for records in PUBLISHED.values():
+            for key, record in records.items():
+                if key.dtype == "float64" or _contract.OPERATORS[key.name].limit(key.mode) < np.inf:
+                    continue
+                count = 256 ** np.dtype(key.dtype).itemsize * len(references.part_names(key.name))
+                self.assertEqual(record["count"], count, key)
+
+    @parameterized.parameters(*_contract.OPERATORS)
+    def test_the_float32_kernels_are_the_ones_that_were_swept(self, name):
+        here = Configuration.current()
+        if here not in PUBLISHED:
+            self.skipTest(f"nothing is published for {here}")
+        for key, record in PUBLISHED[here].items():
+            if (key.name, key.dtype) == (name, "float32") and key.column != JNP:
+                self.assertEqual(
+                    proof_records.fingerprint(here.candidate(key), key.dtype),
+                    record["program"],
+                    f"{key} has changed; run python -m tools.prove {name}",
+                )
+
+    @parameterized.product(name=list(_contract.OPERATORS), dtype=["float32", "float64"])
+    def test_the_worst_inputs_meet_their_bounds_here(self, name, dtype):
+        worst = {
+            float.fromhex(record["worst_input"])
+            for records in PUBLISHED.values()
+            for key, record in records.items()
+            if (key.name, key.dtype) == (name, dtype)
+        }
+        if not worst:
+            self.skipTest("nothing is published")
+        here, x = Configuration.current(), np.array(sorted(worst), dtype)
+        exacts = [
+            references.precise_values(part, x.astype(np.float64))
+            for part in references.resolve(name)
+        ]
+        distinct = {
+            proof_records.fingerprint(here.candidate(key), dtype): key
+            for key in sorted(here.keys(name, dtype), reverse=True)  # The tightest bound wins.
+            if key.column != JNP
+        }
+        for key in distinct.values():
+            found = tally.Tally()
+            sweeps.tally_inputs([here.candidate(key)], x, exacts, [found])
+            self.assertLessEqual(found.max_ulp, here.bound(key), (key, found.worst_input))
+
+
+class BiteTest(parameterized.TestCase):
+    @parameterized.parameters(1.2345678, -1.2345678)
+    def test_a_function_wrong_at_one_input_is_caught(self, at):
+        at = np.float32(at)
+
+        @jax.jit
+        def spoiled(x):
+            return jnp.where(x == at, ops.cos(x) + 2.0**-23, ops.cos(x))
+
+        result = testing.sweep(spoiled, "cos", low=at - 0.1, high=at + 0.1)
+        self.assertEqual((result.worst_input, result.histogram[np.inf]), (at, 0))
+        self.assertBetween(result.max_ulp, 3.49, 4.51)
+        self.assertEqual(result.histogram[4] + result.histogram[16], 1)
+
+    def test_a_record_over_its_bound_or_out_of_symmetry_is_a_breach(self):
+        cpu = Configuration("cpu", "0")
+        record = {"max_ulp": 0.7, "worst_input": "0x1p+0", "asymmetric": 0}
+        portable = Key("cos", "float32", "portable")
+        self.assertIn("0.51", cpu.breach(Key("cos", "float32", "high_precision"), record))
+        self.assertIsNone(cpu.breach(portable, record))
+        self.assertIn("mirror", cpu.breach(portable, record | {"asymmetric": 1}))
+
+    def test_a_strided_run_cannot_be_published(self):
+        records = {Key("cos", "float32", "portable"): {"coverage": "stride 3"}}
+        with self.assertRaisesRegex(ValueError, "stride 3"):
+            proof_report.page({Configuration("cpu", "0"): records})
+
+    def test_a_changed_constant_changes_the_fingerprint(self):
+        def fingerprint(c):
+            return proof_records.fingerprint(terms.Candidate(lambda x: x * c), "float32")
+
+        self.assertEqual(fingerprint(1 / 3), fingerprint(1 / 3))
+        self.assertNotEqual(fingerprint(1 / 3), fingerprint(1 / 3 + 2.0**-25))
+
+
+if __name__ == "__main__":
+    absltest.main()

@@ -1,0 +1,144 @@
+"""What the proof measures, and the files in which it keeps the results."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import pathlib
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_ascend_ops import _contract, _dispatch
+from jax_ascend_ops._testing import tally, terms
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+PUBLISHED = ROOT / "docs" / "accuracy"
+DTYPES = ("float32", "float16", "bfloat16", "float64")
+SAMPLES = 10_000_000
+JNP = "jnp"
+ACCELERATOR = "/accelerator"
+
+Record = dict[str, Any]
+
+
+class Key(NamedTuple):
+    """One measurement. Its column is a mode, a mode's accelerator kernel on a CPU, or jnp."""
+
+    name: str
+    dtype: str
+    column: str
+
+    @property
+    def mode(self) -> Any:
+        return self.column.removesuffix(ACCELERATOR)
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Configuration:
+    """A device, a jax version and, on a CPU, any cap on the instruction set."""
+
+    device: str
+    jax: str
+    max_isa: str | None = None
+
+    @classmethod
+    def current(cls) -> "Configuration":
+        cap = re.search(r"--xla_cpu_max_isa=(\w+)", os.environ.get("XLA_FLAGS", ""))
+        return cls(jax.devices()[0].device_kind, jax.__version__, cap[1] if cap else None)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    def path(self, folder: pathlib.Path) -> pathlib.Path:
+        words = f"{self.device} jax {self.jax} {self.max_isa or ''}".lower().split()
+        return folder / f"{'-'.join(words)}.json"
+
+    def keys(self, name: str, dtype: str) -> Iterator[Key]:
+        """The measurements that this configuration makes of an operator."""
+        columns: list[str] = list(_contract.MODES)
+        if self.on_cpu and dtype == "float32":
+            columns += [mode + ACCELERATOR for mode in _contract.MODES]
+        if hasattr(jnp, name) and not self.max_isa:
+            columns.append(JNP)
+        return (Key(name, dtype, column) for column in columns)
+
+    def platform(self, key: Key) -> _dispatch.Platform:
+        return "cpu" if self.on_cpu and not key.column.endswith(ACCELERATOR) else "accelerator"
+
+    def bound(self, key: Key) -> float:
+        return _contract.bound(key.name, key.mode, key.dtype, self.platform(key))
+
+    def candidate(self, key: Key) -> terms.Candidate:
+        if key.column == JNP:
+            return terms.Candidate(jax.jit(getattr(jnp, key.name)), terms.Terms(allow_flush=True))
+        fn = terms.public_operator(key.name, key.mode)
+        if key.dtype == "float32":
+            fn = jax.jit(_dispatch.on_platform(key.name, key.mode, self.platform(key)))
+        return terms.Candidate(fn, terms.terms_for(key.name, key.mode, key.dtype))
+
+    def breach(self, key: Key, record: Record) -> str | None:
+        """How a record breaks today's contract, if it does; jnp is under no contract."""
+        if key.column == JNP:
+            return None
+        worst = float(record["max_ulp"]), float.fromhex(record["worst_input"])
+        return terms.breach(*worst, record["asymmetric"], self.bound(key))
+
+
+def fingerprint(candidate: terms.Candidate, dtype: str) -> str:
+    """Identifies a program and its terms, so that a result is never credited to another."""
+    with jax.enable_x64(dtype == "float64"):
+        text = jax.jit(candidate.fn).lower(jax.ShapeDtypeStruct((1024,), np.dtype(dtype))).as_text()
+    symbols: dict[str, int] = {}
+    text = re.sub(r"@[\w.]+", lambda name: f"@{symbols.setdefault(name[0], len(symbols))}", text)
+    return hashlib.sha256(f"{text}{dataclasses.astuple(candidate.terms)}".encode()).hexdigest()[:12]
+
+
+def coverage(dtype: str, stride: int = 1, samples: int = SAMPLES) -> str:
+    """Which inputs were tried; only the default's results are published."""
+    if dtype == "float64":
+        return f"{samples} samples"
+    return "every input" if stride == 1 else f"stride {stride}"
+
+
+def record(result: tally.SweepResult, program: str, covered: str) -> Record:
+    """A result as it is stored. `by_binade` is rounded, and lists only where it changes."""
+    stored = {"program": program, "coverage": covered} | tally.as_json(result)
+    steps, last = {}, None
+    for binade, error in result.by_binade.items():
+        if (rounded := round(error, 2)) != last or binade == max(result.by_binade):
+            steps[str(binade)], last = tally.json_number(rounded), rounded
+    del stored["by_binade"]
+    return stored | {"by_binade": steps} if covered == coverage("float32") else stored
+
+
+def load(path: pathlib.Path) -> tuple[Configuration, dict[Key, Record]]:
+    stored = json.loads(path.read_text(encoding="utf-8"))
+    records = {Key(*key.split()): value for key, value in stored["results"].items()}
+    return Configuration(**stored["configuration"]), records
+
+
+def load_published() -> dict[Configuration, dict[Key, Record]]:
+    """Every published configuration: plain CPUs first, then capped ones, then accelerators."""
+    found = map(load, sorted(PUBLISHED.glob("*.json")))
+    return dict(sorted(found, key=lambda item: (not item[0].on_cpu, bool(item[0].max_isa))))
+
+
+def save(folder: pathlib.Path, configuration: Configuration, records: dict[Key, Record]) -> None:
+    """Writes one record a line, and replaces the file only once it is whole."""
+    lines = ",\n".join(
+        f'"{key}":{json.dumps(records[key], separators=(",", ":"))}' for key in sorted(records)
+    )
+    header = json.dumps(dataclasses.asdict(configuration))
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = configuration.path(folder).with_suffix(".draft")
+    draft.write_text(f'{{"configuration":{header},"results":{{\n{lines}\n}}}}\n', encoding="utf-8")
+    draft.replace(configuration.path(folder))
