@@ -1,5 +1,7 @@
 """The published proof agrees with the table, the docs and today's kernels, and it can fail."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,11 @@ from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
 
 PUBLISHED = proof_records.load_published()
+
+
+@functools.cache
+def program_here(key):
+    return proof_records.fingerprint(Configuration.current().candidate(key), key.dtype)
 
 
 class PublishedTest(parameterized.TestCase):
@@ -60,7 +67,7 @@ class PublishedTest(parameterized.TestCase):
         for key, record in PUBLISHED[here].items():
             if (key.name, key.dtype) == (name, "float32") and key.column != JNP:
                 self.assertEqual(
-                    proof_records.fingerprint(here.candidate(key), key.dtype),
+                    program_here(key),
                     record["program"],
                     f"{key} has changed; run python -m tools.prove {name}",
                 )
@@ -81,7 +88,7 @@ class PublishedTest(parameterized.TestCase):
             for part in references.resolve(name)
         ]
         distinct = {
-            proof_records.fingerprint(here.candidate(key), dtype): key
+            program_here(key): key
             for key in sorted(here.keys(name, dtype), reverse=True)  # The tightest bound wins.
             if key.column != JNP
         }

@@ -6,7 +6,7 @@ import json
 import os
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -80,9 +80,10 @@ class Configuration:
     def candidate(self, key: Key) -> terms.Candidate:
         if key.column == JNP:
             return terms.Candidate(jax.jit(getattr(jnp, key.name)), terms.Terms(allow_flush=True))
-        fn = terms.public_operator(key.name, key.mode)
-        if key.dtype == "float32":
-            fn = jax.jit(_dispatch.on_platform(key.name, key.mode, self.platform(key)))
+        if key.column.endswith(ACCELERATOR):
+            fn = _accelerator_kernel(key.name, key.mode)
+        else:
+            fn = terms.public_operator(key.name, key.mode)
         return terms.Candidate(fn, terms.terms_for(key.name, key.mode, key.dtype))
 
     def breach(self, key: Key, record: Record) -> str | None:
@@ -91,6 +92,15 @@ class Configuration:
             return None
         worst = float(record["max_ulp"]), float.fromhex(record["worst_input"])
         return terms.breach(*worst, record["asymmetric"], self.bound(key))
+
+
+def _accelerator_kernel(name: str, mode: _contract.Mode) -> Callable[[jax.Array], Any]:
+    """For a CPU to run: the public operator, if one of its modes is that kernel."""
+    kernel = _dispatch.on_platform(name, mode, "accelerator")
+    for cpu_mode in _contract.MODES:
+        if _dispatch.on_platform(name, cpu_mode, "cpu") is kernel:
+            return terms.public_operator(name, cpu_mode)
+    return jax.jit(kernel)
 
 
 def fingerprint(candidate: terms.Candidate, dtype: str) -> str:
@@ -113,8 +123,9 @@ def record(result: tally.SweepResult, program: str, covered: str) -> Record:
     """A result as it is stored. `by_binade` is rounded, and lists only where it changes."""
     stored = {"program": program, "coverage": covered} | tally.as_json(result)
     steps, last = {}, None
-    for binade, error in result.by_binade.items():
-        if (rounded := round(error, 2)) != last or binade == max(result.by_binade):
+    finite = {binade: error for binade, error in result.by_binade.items() if binade < 128}
+    for binade, error in finite.items():
+        if (rounded := round(error, 2)) != last or binade == max(finite):
             steps[str(binade)], last = tally.json_number(rounded), rounded
     del stored["by_binade"]
     return stored | {"by_binade": steps} if covered == coverage("float32") else stored

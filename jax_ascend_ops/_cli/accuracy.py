@@ -146,7 +146,8 @@ def main(args: argparse.Namespace) -> int:
     if figure:
         axes = figure.subplots()
         axes.axhline(bound, color="gray", linestyle="--", label="bound")
-        plot.draw(axes, title, {"measured": result.by_binade})
+        gaps = dict.fromkeys(range(min(result.by_binade), max(result.by_binade)), np.nan)
+        plot.draw(axes, title, {"measured": gaps | result.by_binade})
         axes.legend()
         figure.savefig(args.plot)
     return 1 if breach else 0
