@@ -20,6 +20,7 @@ from jax_ascend_ops._operators import (
     tanh,
     trunc,
 )
+from jax_ascend_ops._sincos_product import sincos_product
 from jax_ascend_ops._tiling import blockwise
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "cospi",
     "sin",
     "sincos",
+    "sincos_product",
     "sinh",
     "sinpi",
     "square",

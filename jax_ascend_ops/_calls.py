@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ascend_ops import _contract, _derivatives, _tiling
+from jax_ascend_ops import _contract, _tiling
 from jax_ascend_ops._contract import Mode
+from jax_ascend_ops._derivatives import Call
 
 SocLike = str | _tiling.Soc | None
 
@@ -26,29 +28,38 @@ def call(name: str, x: ArrayLike, mode: Mode, soc: SocLike) -> Any:
     return function(x)
 
 
-def settings(name: str, mode: Mode, soc: SocLike) -> _derivatives.Settings:
+def checked_call(name: str, mode: Mode, soc: SocLike, planned_as: str) -> Call:
     _contract.check_mode(mode)
-    return _derivatives.Settings(name, mode, None if soc is None else _tiling.resolve_soc(soc))
+    return Call(name, mode, None if soc is None else _tiling.resolve_soc(soc), planned_as)
 
 
 def _build(name: str, mode: Mode, soc: SocLike) -> Callable[[ArrayLike], Any]:
-    checked = settings(name, mode, soc)
+    kernel = checked_call(name, mode, soc, planned_as=name)
 
-    def operator(x: Array) -> Any:
+    def operator(x: Any) -> Any:
+        x = _as_array(name, x)
         result = _result_type(name, x)
-        y = _derivatives.differentiable(name, checked, x.astype(result.dtype))
-        return jax.tree.map(functools.partial(_weakened, x), y) if result.weak_type else y
+        results = kernel(x.astype(result.dtype))
+        if result.weak_type:
+            results = tuple(_weakened(x, y) for y in results)
+        return results if len(results) > 1 else results[0]
 
-    operator.__name__ = name
+    operator.__name__ = operator.__qualname__ = name
     return jax.jit(operator)
 
 
-def _result_type(name: str, x: object) -> jax.ShapeDtypeStruct:
+def _as_array(name: str, x: Any) -> Array:
+    if isinstance(x, (np.ndarray, np.number, np.bool_, int, float, complex)):  # With jit disabled.
+        x = jnp.asarray(x)
+    if isinstance(x, Array) and (jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool):
+        return x
+    found = x.dtype if isinstance(x, Array) else type(x).__name__
+    raise TypeError(f"{name} takes a numeric array or scalar, not {found}")
+
+
+def _result_type(name: str, x: Array) -> jax.ShapeDtypeStruct:
     """The dtype and weak type that `jax.numpy` would give. Nothing of `jnp`'s is run."""
     row = _contract.OPERATORS[name]
-    if not isinstance(x, Array) or not jnp.isdtype(x.dtype, ("bool", "numeric")):
-        found = x.dtype if isinstance(x, Array) else type(x).__name__
-        raise TypeError(f"{name} takes a numeric array or scalar, not {found}")
     if jnp.issubdtype(x.dtype, jnp.complexfloating) and not row.takes_complex:
         able = ", ".join(row.name for row in _contract.OPERATORS.values() if row.takes_complex)
         raise TypeError(f"{name} takes real input, not {x.dtype}; complex input is for {able}")

@@ -4,30 +4,30 @@ Where the textbook formula would cancel, overflow or round too often, the slope 
 own, named after the operator, and that kernel has a rule here too.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ascend_ops import _dispatch, _tiling
+from jax_ascend_ops import _dispatch, _primitive, _tiling
 from jax_ascend_ops._contract import Mode
 
 # f(name) is that kernel at the same x, in the same mode and blocks.
-Sibling = Callable[[str], Any]
+Sibling = Callable[[str], Array]
 
 
 def _times(factor: float, y: Array) -> Array:
     return y * y.dtype.type(factor)
 
 
-SLOPES: dict[str, Callable[[Array, Sibling], Any]] = {
+SLOPES: dict[str, Callable[[Array, Sibling], Array]] = {
     "sin": lambda x, f: f("cos"),
     "cos": lambda x, f: -f("sin"),
-    "sincos": lambda x, f: (f("sincos")[1], -f("sincos")[0]),
     "tan": lambda x, f: f("tan_slope"),
     "tan_slope": lambda x, f: _times(2, f("tan")) * f("tan_slope"),
     "sinpi": lambda x, f: _times(math.pi, f("cospi")),
@@ -52,32 +52,51 @@ SLOPES: dict[str, Callable[[Array, Sibling], Any]] = {
 }
 
 
-class Settings(NamedTuple):
-    """What a user's call fixes for every kernel in its derivatives."""
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A kernel, and the options that a user's call fixes for it and for its derivatives.
 
-    operator: str
+    Calling it gives a tuple of results. The first operand is the promoted argument, which is
+    differentiated. Only `sincos_product` has more: its factors' exact bits, laid out as `formats`.
+    """
+
+    name: str
     mode: Mode
-    soc: _tiling.Soc | None
+    soc: _tiling.Soc | None = None
+    planned_as: str = ""
+    formats: tuple[str, ...] = ()
+
+    def __call__(self, *operands: Array) -> tuple[Array, ...]:
+        return _differentiable(self, *operands)
+
+    @property
+    def result_count(self) -> int:
+        return len(_dispatch.parts(self.name))
+
+    def run(self, platform: _dispatch.Platform, *operands: Array) -> Sequence[Array]:
+        return _dispatch.run(self.name, self.mode, platform, *operands, formats=self.formats)
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Any, Any]:
+        results, x, tangent = self(*primals), primals[0], tangents[0]
+        if self.name == "trunc" or not jnp.issubdtype(x.dtype, jnp.inexact):
+            return results, (jnp.zeros_like(tangent),)
+        if self.result_count == 2:
+            sine, cosine = results
+            return results, (tangent * cosine, -tangent * sine)
+
+        @functools.cache
+        def sibling(name: str) -> Array:
+            return results[0] if name == self.name else dataclasses.replace(self, name=name)(x)[0]
+
+        return results, (tangent * SLOPES[self.name](x, sibling),)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _evaluate(name: str, settings: Settings, x: Array) -> Any:
-    kernel = functools.partial(_dispatch.evaluate, name, settings.mode)
-    if settings.soc is None:
-        return kernel(x)
-    return _tiling.run_operator(kernel, settings.operator, settings.soc, x)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiable(call: Call, *operands: Array) -> tuple[Array, ...]:
+    kernel = functools.partial(_primitive.bind, Call(call.name, call.mode, formats=call.formats))
+    if call.soc is None:
+        return kernel(*operands)
+    return _tiling.run_operator(kernel, call.planned_as, call.soc, *operands)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def differentiable(name: str, settings: Settings, x: Array) -> Any:
-    """The named kernel at a promoted `x`, with its derivative rule."""
-    return _evaluate(name, settings, x)
-
-
-@differentiable.defjvp
-def _jvp(name: str, settings: Settings, primals: tuple[Array], tangents: tuple[Array]) -> Any:
-    (x,), (tangent,) = primals, tangents
-    sibling = functools.cache(lambda other: differentiable(other, settings, x))
-    if name == "trunc":
-        return sibling(name), jnp.zeros_like(tangent)
-    return sibling(name), jax.tree.map(lambda slope: tangent * slope, SLOPES[name](x, sibling))
+_differentiable.defjvp(Call.jvp)

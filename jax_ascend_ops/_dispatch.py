@@ -21,6 +21,7 @@ from jax_ascend_ops._kernels import (
     hyperbolic,
     inverse_circular,
     inverse_hyperbolic,
+    product,
     quadratics,
 )
 from jax_ascend_ops._kernels.kernel import Kernel
@@ -70,64 +71,72 @@ def _narrow_double(dtype: np.dtype) -> Arithmetic:
     )
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    return (name in OPERATORS and OPERATORS[name].parts) or (name,)
+def parts(name: str) -> tuple[str, ...]:
+    """What each result of the named kernel is."""
+    return OPERATORS["sincos"].parts if name in ("sincos", "sincos_product") else (name,)
+
+
+def _is_exact(name: str) -> bool:
+    return name in OPERATORS and OPERATORS[name].family == "exact"
 
 
 def _arithmetic_for(name: str, mode: Mode, platform: Platform, dtype: np.dtype) -> Arithmetic:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return choose_arithmetic(mode, platform, jnp.finfo(dtype).dtype)
-    return choose_arithmetic(mode, platform, dtype, KERNELS[_parts(name)[0]].shortcuts)
+    shortcuts = product.SHORTCUTS if name == "sincos_product" else KERNELS[parts(name)[0]].shortcuts
+    return choose_arithmetic(mode, platform, dtype, shortcuts)
 
 
-def finish(platform: Platform, *results: Array) -> tuple[Array, ...]:
-    """Makes the compiler treat a kernel's real results as one operation."""
-    if platform != "cpu":
-        return results
-    return compiler.in_one_loop(*results) if len(results) > 1 else (compiler.sealed(*results),)
+def _complex(name: str, arithmetic: Arithmetic, platform: Platform, z: Array) -> Array:
+    components = getattr(complex_plane, name)(arithmetic, lax.real(z), lax.imag(z))
+    return lax.complex(*(map(compiler.sealed, components) if platform == "cpu" else components))
 
 
-def _run(name: str, mode: Mode, platform: Platform, x: Array) -> Any:
+def run(
+    name: str,
+    mode: Mode,
+    platform: Platform,
+    x: Array,
+    *words: Array,
+    formats: tuple[str, ...] = (),
+) -> tuple[Array, ...]:
+    """The results of the kernel that `platform` uses, for an `x` that is already promoted."""
+    if _is_exact(name):
+        with jax.enable_x64(x.dtype in (np.int64, np.uint64, np.float64, np.complex128)):
+            return (getattr(exact, name)(x),)
     arithmetic = _arithmetic_for(name, mode, platform, x.dtype)
+
+    def kernel(*operands: Array) -> tuple[Array, ...]:
+        if name == "sincos_product":
+            return product.sincos(arithmetic, x.dtype, formats, operands)
+        return tuple(KERNELS[part](arithmetic, *operands) for part in parts(name))
+
     # Also when the caller has x64 on: no stray 64-bit constant may reach a 32-bit kernel.
     with jax.enable_x64(arithmetic.dtype == np.float64):
         if jnp.issubdtype(x.dtype, jnp.complexfloating):
-            results = tuple(_run_complex(part, arithmetic, platform, x) for part in _parts(name))
-        else:
-            results = finish(platform, *(KERNELS[part](arithmetic, x) for part in _parts(name)))
-    return results if len(results) > 1 else results[0]
+            return tuple(_complex(part, arithmetic, platform, x) for part in parts(name))
+        operands = words or (x,)
+        if platform != "cpu":
+            return kernel(*operands)
+        # A reduction of narrow floats would go through float32 temporaries.
+        if len(parts(name)) > 1 and x.dtype.itemsize >= 4:
+            return compiler.in_one_loop(kernel, *operands)
+        return tuple(map(compiler.sealed, kernel(*operands)))
 
 
-def _run_complex(name: str, arithmetic: Arithmetic, platform: Platform, z: Array) -> Array:
-    real, imag = getattr(complex_plane, name)(arithmetic, lax.real(z), lax.imag(z))
-    return lax.complex(*finish(platform, real), *finish(platform, imag))
-
-
-def by_platform(function: Callable[..., Any], *arguments: Any) -> Any:
-    """function(platform, *arguments), for whichever platform the program is lowered to."""
-    return lax.platform_dependent(
-        *arguments,
-        cpu=functools.partial(function, "cpu"),
-        default=functools.partial(function, "accelerator"),
-    )
-
-
-def evaluate(name: str, mode: Mode, x: Array) -> Any:
-    """The named kernel's result, or tuple of results, for an `x` that is already promoted."""
-    if name in OPERATORS and OPERATORS[name].family == "exact":
-        return by_platform(lambda _, x: getattr(exact, name)(x), x)
-    return by_platform(functools.partial(_run, name, mode), x)
-
-
-_forced: dict[tuple[str, Arithmetic | None], Callable[[Array], Any]] = {}
+_float32_kernels: dict[tuple[str, Arithmetic | None], Callable[[Array], Any]] = {}
 
 
 def on_platform(name: str, mode: Mode, platform: Platform) -> Callable[[Array], Any]:
-    """The kernel that `platform` would run, for testing on whatever device is at hand.
+    """The float32 kernel of `platform`, to be swept on whatever device is at hand.
 
-    Modes and platforms that share an arithmetic in every dtype get the same function.
+    Modes and platforms that share a kernel get the same function, so that it is swept once.
     """
-    if name in OPERATORS and OPERATORS[name].family == "exact":
-        return getattr(exact, name)
-    key = tuple(_arithmetic_for(name, mode, platform, np.dtype(dtype)) for dtype in (np.float32,))
-    return _forced.setdefault((name, *key), functools.partial(_run, name, mode, platform))
+
+    def function(x: Array) -> Any:
+        results = run(name, mode, platform, x)
+        return results if len(results) > 1 else results[0]
+
+    float32 = np.dtype(np.float32)
+    arithmetic = None if _is_exact(name) else _arithmetic_for(name, mode, platform, float32)
+    return _float32_kernels.setdefault((name, arithmetic), function)

@@ -39,14 +39,15 @@ class Fit:
     constant_term: str | None = "1"  # Held exactly, unless None.
     grades: tuple[str, ...] = tuple(GRADES)
     slack: float = 0  # Bits that the kernel wins back, since P is a small part of its result.
+    extra_double_bits: float = 0  # For fewer misrounded float32 results, where the term is cheap.
 
 
 FITS = {
     # The reach is wider than 1/2 because reductions find the nearest integer from an estimate.
-    "sinpi": Fit("sin(pi*x)/x", "0.56", None, ("single_pair", "half", "double", "double_pair")),
+    "sinpi": Fit("sin(pi*x)/x", "0.56", None, tuple(GRADES)[1:], extra_double_bits=8),
     "sin": Fit("sin(x)/x", "1.58", grades=("single", "double_pair")),
     "sinh": Fit("sinh(x)/x", "0.3468"),
-    "coshm1": Fit("2*(sinh(x/2)/x)^2", "0.3468", "1/2", slack=2),
+    "coshm1": Fit("2*(sinh(x/2)/x)^2", "0.3468", "1/2", slack=2, extra_double_bits=8),
     "asin": Fit("asin(x)/x", "0.5"),
     "atan": Fit("atan(x)/x", "0.4143"),
     "atanh": Fit("atanh(x)/x", "0.2005"),
@@ -84,10 +85,12 @@ def fit_with(terms, fit, grade):
     return coefficients, -math.log2(error)
 
 
-def shortest_fit(fit, grade):
+def shortest_fit(fit, name):
+    grade = GRADES[name]
+    wanted = grade.accuracy - fit.slack + (fit.extra_double_bits if name == "double" else 0)
     for terms in itertools.count(max(3, int(grade.accuracy) // 11 + 1)):
         coefficients, accuracy = fit_with(terms, fit, grade)
-        if accuracy >= grade.accuracy - fit.slack:
+        if accuracy >= wanted:
             return coefficients, accuracy
 
 
@@ -123,7 +126,7 @@ def source():
     yield "POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {"
     for name, fit in FITS.items():
         for grade in fit.grades:
-            coefficients, accuracy = shortest_fit(fit, GRADES[grade])
+            coefficients, accuracy = shortest_fit(fit, grade)
             yield f'    ("{name}", "{grade}"): (  # {fit.function} to {accuracy:.1f} bits'
             yield from (f"        {literal(c)}," for c in coefficients)
             yield "    ),"

@@ -83,6 +83,12 @@ def at_least(x: Array, limit: ArrayLike) -> Array:
     return jnp.where(x < limit, limit, x)
 
 
+def in_order(a: Array, b: Array) -> tuple[Array, Array]:
+    """The smaller and the larger of two magnitudes. Compared as floats, subnormals would flush."""
+    words = to_bits(a), to_bits(b)
+    return from_bits(jnp.minimum(*words), a.dtype), from_bits(jnp.maximum(*words), a.dtype)
+
+
 def magnified(a: Array, exponent: int) -> Array:
     """a · 2^exponent for a ≥ 0, also for the subnormals that the CPU's arithmetic reads as zero.
 

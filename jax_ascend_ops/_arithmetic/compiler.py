@@ -1,8 +1,11 @@
 """Workarounds for XLA. Each is an identity in value, and costs nothing once LLVM has seen it."""
 
+from collections.abc import Callable, Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 
 def _words(x: Array) -> Array:
@@ -19,30 +22,48 @@ def opaque(x: Array) -> Array:
     return lax.bitcast_convert_type(words | (words & words.dtype.type(1)), x.dtype)
 
 
+def divide(a: ArrayLike, b: Array) -> Array:
+    """a / b, kept inside the kernel's loop.
+
+    jax 0.10 ends a loop at an expensive operation that has several users. Here it has just one.
+    """
+    return opaque(a / b)
+
+
+def sqrt(x: Array) -> Array:
+    """√x, kept inside the kernel's loop as in `divide`, and not merged into an approximate 1/√x."""
+    return opaque(lax.sqrt(x))
+
+
 def sealed(x: Array) -> Array:
     """`x`, as the result of an operation that XLA's CPU backend thinks is expensive.
 
     XLA judges operations one at a time, and a kernel is many cheap ones. Unsealed, it is copied
     into every consumer, recomputed for each row of a broadcast, and torn into a dozen loops by the
-    library fusion ahead of a reduction. An integer division is expensive and unknown to that
-    library, so XLA treats the kernel as it treats its own cosine. LLVM sees that the divisor is 1.
+    library fusion (YNNPACK) ahead of a reduction. A division stops the first two, and an operation
+    that the library lacks stops the third. Only LLVM sees that the divisor is 1.
     """
     words = _words(x)
-    one = words.dtype.type(1)
-    return lax.bitcast_convert_type(lax.div(words, (words | one) & one), x.dtype)
+    one = (words | words.dtype.type(1)) & words.dtype.type(1)
+    if x.dtype.itemsize < 4:  # XLA would divide these floats in float32, and round again.
+        return lax.bitcast_convert_type(lax.div(words, one), x.dtype)
+    # Not the integer division: its bitcast joins the consumer, and can halve a transpose's speed.
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x / one.astype(x.dtype), info.nexp, info.nmant)
 
 
-def in_one_loop(*results: Array) -> tuple[Array, ...]:
-    """`results`, computed by a single CPU loop, so that what they share is computed once.
+def in_one_loop(kernel: Callable[..., Sequence[Array]], *operands: Array) -> tuple[Array, ...]:
+    """A kernel's results from a single CPU loop, so that what they share is computed once.
 
     XLA's CPU backend gives each array its own loop, except for the results of one variadic
-    reduction. This one ORs each element with a copy of itself; an axis of length 1 would be
-    simplified away.
+    reduction. So the kernel runs on two copies of each element and the reduction ORs the equal
+    results; LLVM merges the copies again. An axis of length 1 would be simplified away.
     """
-    shape = results[0].shape
-    doubled = tuple(jnp.broadcast_to(_words(y)[..., None], (*shape, 2)) for y in results)
-    zeros = tuple(np.zeros((), words.dtype) for words in doubled)
-    merged = lax.reduce(
-        doubled, zeros, lambda a, b: tuple(map(lax.bitwise_or, a, b)), (len(shape),)
-    )
-    return tuple(lax.bitcast_convert_type(w, y.dtype) for w, y in zip(merged, results, strict=True))
+    shape = operands[0].shape
+    results = tuple(kernel(*(jnp.broadcast_to(x[..., None], (*shape, 2)) for x in operands)))
+    zeros = tuple(np.zeros((), y.dtype) for y in results)
+    return lax.reduce(results, zeros, lambda a, b: tuple(map(_either, a, b)), (len(shape),))
+
+
+def _either(a: Array, b: Array) -> Array:
+    return lax.bitcast_convert_type(_words(a) | _words(b), a.dtype)

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, compiler, constants
 
@@ -161,7 +161,7 @@ class Plain(Number):
         return Plain(jnp.where(condition, self.x, otherwise.x))
 
     def sqrt(self) -> Plain:
-        return Plain(lax.sqrt(self.x))
+        return Plain(compiler.sqrt(self.x))
 
     def _add(self, other: Plain) -> Plain:
         return Plain(_sum(self.x, other.x))
@@ -170,7 +170,7 @@ class Plain(Number):
         return Plain(self.x * other.x)
 
     def _divide(self, other: Plain) -> Plain:
-        return Plain(self.x / other.x)
+        return Plain(compiler.divide(self.x, other.x))
 
     def _coerce(self, other: Plain | float | Fraction) -> Plain:
         return other if isinstance(other, Plain) else Plain.constant(other, self.x.dtype)
@@ -272,11 +272,11 @@ class Pair(Number):
         return Pair(high, jnp.where(condition, *lows), short)
 
     def sqrt(self) -> Pair:
-        root = lax.sqrt(self.value)
+        root = compiler.sqrt(self.value)
         head = _half_head(root)
         rest = _total(self.high - head * head, self.low)
         smallest = jnp.finfo(root.dtype).smallest_normal
-        return Pair(head, rest / bits.at_least(head + root, smallest), short=True)
+        return Pair(head, compiler.divide(rest, bits.at_least(head + root, smallest)), short=True)
 
     def _add(self, other: Pair) -> Pair:
         high = _sum(self.high, other.high)
@@ -293,7 +293,7 @@ class Pair(Number):
 
     def _divide(self, other: Pair) -> Pair:
         # The remainder corrects the quotient, so a GPU's approximate division is good enough.
-        inverse = 1 / other.value
+        inverse = compiler.divide(1, other.value)
         quotient = _half_head(self.value * inverse)
         head, tail = other._halves
         rest = _total(self.high - quotient * head, _total(self.low, _times(-quotient, tail)))

@@ -42,14 +42,15 @@ POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.4fd3901ae4747p-4",
         "-0x1.c66a27f08f328p-8",
     ),
-    ("sinpi", "double"): (  # sin(pi*x)/x to 41.5 bits
-        "0x1.921fb54442436p+1",
-        "-0x1.4abbce620b321p+2",
-        "0x1.466bc658e076fp+1",
-        "-0x1.32d2c4286cb28p-1",
-        "0x1.5075cb9b8309dp-4",
-        "-0x1.e2575420a227cp-8",
-        "0x1.cfd7650c5e160p-12",
+    ("sinpi", "double"): (  # sin(pi*x)/x to 49.9 bits
+        "0x1.921fb54442d12p+1",
+        "-0x1.4abbce625b983p+2",
+        "0x1.466bc677342b2p+1",
+        "-0x1.32d2ccd7628f2p-1",
+        "0x1.50782eeafd4a5p-4",
+        "-0x1.e304fc0a6e114p-8",
+        "0x1.e86a9860c461cp-12",
+        "-0x1.5f040097cd8e1p-16",
     ),
     ("sinpi", "double_pair"): (  # sin(pi*x)/x to 58.7 bits
         "0x1.921fb54442d18p+1 0x1.0b42820000000p-53",
@@ -128,11 +129,12 @@ POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.6c167525b961fp-10",
         "0x1.a12ba0419acc9p-16",
     ),
-    ("coshm1", "double"): (  # 2*(sinh(x/2)/x)^2 to 39.8 bits
+    ("coshm1", "double"): (  # 2*(sinh(x/2)/x)^2 to 51.9 bits
         "0x1.0000000000000p-1",
-        "0x1.555555616a204p-5",
-        "0x1.6c167525b961fp-10",
-        "0x1.a12ba0419acc9p-16",
+        "0x1.5555555554432p-5",
+        "0x1.6c16c176eaa0ap-10",
+        "0x1.a019bd9c2e383p-16",
+        "0x1.288d4c674453dp-22",
     ),
     ("coshm1", "double_pair"): (  # 2*(sinh(x/2)/x)^2 to 64.5 bits
         "0x1.0000000000000p-1",

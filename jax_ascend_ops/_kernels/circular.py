@@ -18,6 +18,10 @@ from jax_ascend_ops._kernels.kernel import is_tiny, kernel
 _SHORTCUTS = (ROUGH_DOUBLE, SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
 
 
+def within_one(y: Array) -> Array:
+    return bits.at_least(bits.at_most(y, 1.0), -1.0)
+
+
 def sine(arithmetic: Arithmetic, a: Array, phase: float) -> Number:
     """sin(a + π·phase)."""
     if not arithmetic.fast:
@@ -28,7 +32,7 @@ def sine(arithmetic: Arithmetic, a: Array, phase: float) -> Number:
     y = arithmetic.odd_polynomial("sin", arithmetic.exactly(radians)).flipped(sign).value
     if y.dtype == a.dtype:
         # With no spare bits, rounding errors could pass 1, or miss it at cos(0).
-        y = bits.at_least(bits.at_most(y, 1.0), -1.0)
+        y = within_one(y)
         y = jnp.where(is_tiny(a), 1.0, y) if phase else y
     return arithmetic.exactly(y)
 

@@ -33,7 +33,7 @@ def _complex_square(z: Array) -> Array:
     real = jnp.where(jnp.isinf(b) & jnp.isnan(a), -np.inf, real)
 
     # The smaller factor takes the 2, and if subnormal borrows from the larger one.
-    smaller, larger = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    smaller, larger = bits.in_order(a, b)
     loan = bits.precision(a.dtype)
     borrowed = bits.magnified(smaller, loan + 1) * (larger * 2.0**-loan)
     subnormal = smaller < jnp.finfo(a.dtype).smallest_normal

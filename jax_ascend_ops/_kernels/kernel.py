@@ -45,6 +45,7 @@ class Kernel:
             y = jnp.where(a == argument, result, y)
         if self.symmetry == "odd":
             y = bits.flip(y, bits.sign_bit(wide))
+        y = _to_bfloat16(y) if x.dtype == jnp.bfloat16 and arithmetic.dtype == np.float64 else y
         y = y.astype(x.dtype)
         if self.like_x:
             # As integers, so that no conversion can flush a subnormal.
@@ -61,6 +62,12 @@ def kernel(
 ) -> Callable[[Formula], Kernel]:
     """Makes a `Kernel` of a formula."""
     return lambda formula: Kernel(formula, symmetry, like_x, exceptions or {}, shortcuts)
+
+
+def _to_bfloat16(y: Array) -> Array:
+    """Half the instructions of a cast: `y` is never a tie, and on the CPU a NaN's low bits are 0."""
+    rounded = (bits.to_bits(y) + np.uint32(0x8000)) >> np.uint32(16)
+    return bits.from_bits(rounded.astype(np.uint16), jnp.bfloat16)
 
 
 def is_tiny(a: Array) -> Array:

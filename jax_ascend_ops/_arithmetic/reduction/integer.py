@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic.long_floats import funnel, high_product
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -14,9 +15,9 @@ _U = np.uint32
 _WORDS = [_U(int(constants.INVERSE_PI * 2 ** (32 * i) / 2**23) % 2**32) for i in range(8)]
 
 
-def funnel(high: Array, low: Array, shift: Array) -> Array:
-    """The top word of high:low shifted left by 0 to 31 bits."""
-    return high << shift | (low >> _U(1)) >> (_U(31) - shift)
+def _as_float(word: Array, scale: int) -> Array:
+    """The word, read as a signed integer, times 2^scale."""
+    return lax.bitcast_convert_type(word, np.int32).astype(np.float32) * 2.0**scale
 
 
 def fold(arithmetic: Arithmetic, high: Array, low: Array, phase: float) -> tuple[Number, Array]:
@@ -25,13 +26,10 @@ def fold(arithmetic: Arithmetic, high: Array, low: Array, phase: float) -> tuple
         high = high + _U(phase * 2**31)
     sign = (high + _U(2**30)) & _U(2**31)
 
-    def floats(integer: Array, scale: int) -> Array:
-        return lax.bitcast_convert_type(integer, np.int32).astype(np.float32) * 2.0**scale
-
     # Dropping the top bit leaves r in two's complement. Three runs of its bits convert exactly.
-    first = floats(high << _U(1) & _U(0xFFFFFF00), -32)
-    second = floats((high << _U(17) | low >> _U(15)) & _U(0xFFFFFF), -48)
-    third = floats(low & _U(0x7FFF), -63)
+    first = _as_float(high << _U(1) & _U(0xFFFFFF00), -32)
+    second = _as_float((high << _U(17) | low >> _U(15)) & _U(0xFFFFFF), -48)
+    third = _as_float(low & _U(0x7FFF), -63)
     r = arithmetic.exactly(first).plus_smaller(arithmetic.exactly(second)).plus_tail(third)
     return r, sign
 
@@ -45,10 +43,10 @@ def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, 
     for i in range(1, 5):
         beyond = exponent >= _U(96 + 32 * i)
         words = [jnp.where(beyond, new, old) for new, old in zip(_WORDS[i:], words, strict=False)]
-    top, middle, bottom = (funnel(*words[i : i + 2], exponent & _U(31)) for i in range(3))
+    top, middle, bottom = (funnel(words[i], words[i + 1], exponent & _U(31)) for i in range(3))
 
-    carried = lax.mulhi(significand, bottom)
-    low = significand * middle + carried
-    high = significand * top + lax.mulhi(significand, middle) + (low < carried).astype(_U)
-    r, sign = fold(arithmetic, high, low, phase)
-    return r.plus_tail(a * 0), sign  # Infinity becomes NaN.
+    high = significand * top + high_product(significand, middle)
+    r, sign = fold(arithmetic, high, significand * middle, phase)
+    # The third word adds less than 2^-39, and no r is below 2^-31, so floats will do for it.
+    tail = _as_float(significand, 0) * _as_float(bottom >> _U(1), -94)
+    return r.plus_tail(tail + a * 0), sign  # a · 0 makes NaN of infinity.

@@ -21,14 +21,14 @@ def radians(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Array, Arra
     wide = arithmetic.widen(jnp.where(a > (2.0**24 if single else 2.0**40), a * 0, a))
     if single:
         return _in_two_steps(wide, phase)
-    k, sign = _multiple(wide, phase)
+    k, sign = multiple(wide, phase)
     widths = (30, 53) if a.dtype == np.float32 else (30, 30, 30, 53)
     for piece in constants.pieces(constants.PI, *widths):
         wide = wide - k * piece
     return wide, sign
 
 
-def _multiple(a: Array, phase: float) -> tuple[Array, Array]:
+def multiple(a: Array, phase: float) -> tuple[Array, Array]:
     """k - phase, and the sign bit."""
     turns = a * _INVERSE_PI
     # Rounding a / π - phase gives k - 2·phase, and spares a second constant.
@@ -43,7 +43,7 @@ def _in_two_steps(a: Array, phase: float) -> tuple[Array, Array]:
     p0, p1, p2, p3, p4 = constants.pieces(constants.PI, 12, 11, 11, 11, 24)
     upper, _ = bits.nearest_integer(a * _INVERSE_PI, 2.0**11)
     rest = a - upper * p0
-    lower, sign = _multiple(rest - upper * p1, phase)
+    lower, sign = multiple(rest - upper * p1, phase)
     r = rest - lower * p0 - upper * p1
     # Terms of equal weight are added first, which rounds r three times and not six.
     r = r - (lower * p1 + upper * p2)

@@ -1,0 +1,133 @@
+"""Whole programs, written as a user would write them. `m` is `jnp`, or something like it.
+
+Each function takes a size factor and returns a program with its arguments. A gradient is taken
+with respect to the first argument.
+"""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def _normal(seed, *shape, scale=1.0, dtype=np.float32):
+    return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(dtype)
+
+
+def rotary(size, dtype=np.float32):
+    def program(m, q, positions):
+        frequencies = 10000.0 ** -jnp.linspace(0, 1, 64, endpoint=False)
+        angles = positions[:, None] * frequencies[None, :]
+        sin, cos = (f(angles)[:, None, :].astype(q.dtype) for f in (m.sin, m.cos))
+        a, b = q[..., :64], q[..., 64:]
+        return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+    n = int(1024 * size)
+    return program, (_normal(0, n, 32, 128, dtype=dtype), np.arange(n, dtype=np.float32))
+
+
+def rotary_bfloat16(size):
+    return rotary(size, jnp.bfloat16)
+
+
+def _siren_layers():
+    widths = (2, 128, 128, 128, 1)
+    return [
+        (_normal(i, a, b, scale=1.4 / np.sqrt(a) / (30 if i else 2)), _normal(9, 1, b, scale=0.01))
+        for i, (a, b) in enumerate(itertools.pairwise(widths))
+    ]
+
+
+def _siren(m, layers, x):
+    for weights, bias in layers[:-1]:
+        x = m.sin(30 * (x @ weights + bias))
+    weights, bias = layers[-1]
+    return x @ weights + bias
+
+
+def siren(size):
+    def program(m, layers, x, target):
+        return jnp.mean((_siren(m, layers, x) - target) ** 2)
+
+    n = int(4096 * size)
+    return program, (_siren_layers(), _normal(1, n, 2, scale=0.5), _normal(2, n, 1))
+
+
+def siren_laplacian(size):
+    def program(m, layers, x):
+        def field(point):
+            return _siren(m, layers, point[None, :])[0, 0]
+
+        return jax.vmap(lambda point: jnp.trace(jax.hessian(field)(point)))(x)
+
+    return program, (_siren_layers(), _normal(1, int(1024 * size), 2, scale=0.5))
+
+
+def positional_encoding(size):
+    def program(m, x):
+        return jnp.concatenate([f(x * 2.0**k) for k in range(16) for f in (m.sin, m.cos)], axis=-1)
+
+    return program, (_normal(0, int(16384 * size), 3),)
+
+
+def fourier_features(size):
+    def program(m, x, weights, phases):
+        return m.cos(x @ weights + phases) * (2 / 1024) ** 0.5
+
+    return program, (_normal(0, int(2048 * size), 32), _normal(1, 32, 1024), _normal(2, 1, 1024))
+
+
+def fourier_sum(size):
+    def program(m, t, frequencies, a, b):
+        phases = t[:, None] * frequencies[None, :]
+        return jnp.sum(a[None, :] * m.cos(phases) + b[None, :] * m.sin(phases), axis=1)
+
+    return program, (_normal(0, int(1024 * size)), *(_normal(i, 2048, scale=5) for i in (1, 2, 3)))
+
+
+def kuramoto(size):
+    def program(m, phases, rates):
+        def step(theta, _):
+            pull = jnp.mean(m.sin(theta[None, :] - theta[:, None]), axis=1)
+            return theta + 0.01 * (rates + pull), None
+
+        return jax.lax.scan(step, phases, length=int(200 * size))[0]
+
+    return program, (_normal(0, 100, scale=2), _normal(1, 100))
+
+
+def log_cosh(size):
+    def program(m, weights, x, y):
+        def loss(weights, x, y):
+            return jnp.sum(jnp.log(m.cosh(x @ weights - y)))
+
+        return jax.vmap(jax.grad(loss), (None, 0, 0))(weights, x, y)
+
+    n = int(4096 * size)
+    return program, (_normal(0, 4, 64), _normal(1, n, 8, 4), _normal(2, n, 8, 64))
+
+
+PROGRAMS = {
+    build.__name__: build
+    for build in (
+        rotary,
+        rotary_bfloat16,
+        siren,
+        siren_laplacian,
+        positional_encoding,
+        fourier_features,
+        fourier_sum,
+        kuramoto,
+        log_cosh,
+    )
+}
+
+
+def gradient_of(program):
+    """The gradient of a program's squared distance from 1. From 0, a rotation's would vanish."""
+
+    def loss(first, m, *rest):
+        return jnp.sum((program(m, first, *rest).astype(jnp.float32) - 1) ** 2)
+
+    return lambda m, first, *rest: jax.grad(loss)(first, m, *rest)

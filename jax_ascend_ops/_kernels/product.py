@@ -1,0 +1,170 @@
+"""The sine and cosine of an exact product, to a fixed absolute error for |a·b| ≤ 2^31.
+
+A factor arrives as its bits, in one uint32 array or two, so x64 need not be on.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic.long_floats import LongFloat
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, Arithmetic
+from jax_ascend_ops._arithmetic.reduction import integer, short
+from jax_ascend_ops._kernels import circular
+from jax_ascend_ops._kernels.kernel import is_tiny
+
+SHORTCUTS = (ROUGH_DOUBLE,)
+
+_U = np.uint32
+_PHASES = (0.0, 0.5)
+
+
+class _Factor(NamedTuple):
+    """A factor's dtype and its bits: one word, or the high and the low one."""
+
+    dtype: np.dtype
+    words: Sequence[Array]
+
+    def sign(self, result: np.dtype) -> Array:
+        """Its sign, as the sign bit of a `result`."""
+        negative = (self.words[0] >> _U(31)).astype(f"u{result.itemsize}")
+        return jnp.zeros_like(negative) if self.dtype.kind == "u" else bits.odd_as_sign(negative)
+
+
+def _factors(formats: Sequence[str], words: Sequence[Array]) -> Iterator[_Factor]:
+    for dtype in map(np.dtype, formats):
+        count = dtype.itemsize // 4
+        yield _Factor(dtype, words[:count])
+        words = words[count:]
+
+
+def sincos(
+    arithmetic: Arithmetic, dtype: np.dtype, formats: Sequence[str], words: Sequence[Array]
+) -> tuple[Array, ...]:
+    a, b = _factors(formats, words)
+    if arithmetic.dtype == np.float32:
+        sine, cosine = _in_integers(arithmetic, a, b)
+    else:
+        sine, cosine = _in_float64(arithmetic, a, b, dtype)
+    return bits.flip(sine.astype(dtype), a.sign(dtype) ^ b.sign(dtype)), cosine.astype(dtype)
+
+
+def _as_float64(factor: _Factor) -> tuple[Array, Array | None]:
+    """|factor|, and for a 64-bit integer what rounding it left out."""
+    pattern, *low = factor.words
+    if low:
+        pattern = pattern.astype(np.uint64) << np.uint64(32) | low[0].astype(np.uint64)
+    value = lax.bitcast_convert_type(pattern, factor.dtype)
+    if factor.dtype == np.float32:
+        # The conversion flushes subnormals, which a huge factor would bring back into range.
+        a = bits.magnitude(value)
+        subnormal = bits.to_bits(a).astype(np.int32).astype(np.float64) * 2.0**-149
+        return jnp.where(a < 2.0**-126, subnormal, a.astype(np.float64)), None
+    if factor.dtype.itemsize == 4 or factor.dtype.kind == "f":
+        return bits.magnitude(value.astype(np.float64)), None
+    size = lax.bitcast_convert_type(abs(value), np.uint64)
+    rest = jnp.where(size >> np.uint64(53) == 0, np.uint64(0), size & np.uint64(2**11 - 1))
+    return (size - rest).astype(np.float64), rest.astype(np.float64)
+
+
+def _balanced(a: Array, b: Array) -> tuple[Array, Array]:
+    """The same product, with a factor so small that its low half would underflow made larger."""
+    small, large = bits.in_order(a, b)
+    low = small < 2.0**-900
+    return jnp.where(low, bits.magnified(small, 200), small), jnp.where(
+        low, large * 2.0**-200, large
+    )
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    """Two parts of at most 26 bits each."""
+    head = bits.head(bits.from_bits(bits.to_bits(x) + np.uint64(2**26), np.float64), 26)
+    return head, x - head
+
+
+def _in_float64(
+    arithmetic: Arithmetic, first: _Factor, second: _Factor, dtype: np.dtype
+) -> Iterator[Array]:
+    (a, a_rest), (b, b_rest) = _as_float64(first), _as_float64(second)
+    lesser = [x * y for x, y in ((a_rest, b), (b_rest, a)) if x is not None]
+    if first.dtype == second.dtype == np.float32:
+        leading = rounded = a * b
+    else:
+        if np.float64 in (first.dtype, second.dtype):
+            a, b = _balanced(a, b)
+        (a0, a1), (b0, b1) = _halves(a), _halves(b)
+        leading, rounded = a0 * b0, a * b
+        lesser = [a0 * b1 + a1 * b0, a1 * b1, *lesser]  # The first is exact too.
+
+    # Far out of range the terms no longer cancel, so they are dropped; a · 0 keeps infinity apart.
+    beyond = rounded > 2.0**45
+    nothing = a * 0 * b
+    terms = [jnp.where(beyond, nothing, term) for term in (leading, *lesser)]
+    estimate = terms[0] + terms[1] if lesser else terms[0]
+    for phase in _PHASES:
+        k, sign = short.multiple(estimate, phase)
+        y = (
+            _sine(arithmetic, _less_multiples_of_pi(arithmetic, terms, k, dtype))
+            .flipped(sign)
+            .value
+        )
+        if dtype == np.float64:
+            y = circular.within_one(y)
+        yield y if phase else jnp.where(rounded == 0, rounded, y)
+
+
+def _less_multiples_of_pi(
+    arithmetic: Arithmetic, terms: Sequence[Array], k: Array, dtype: np.dtype
+) -> Number:
+    widths = (21, 21, 53) if dtype == np.float64 else (21, 53)
+    first, *others = constants.pieces(constants.PI, *widths)
+    r = arithmetic.exactly(terms[0] - k * first)
+    for term in (*terms[1:2], k * -others[0], *terms[2:], *(k * -piece for piece in others[1:])):
+        r = r + arithmetic.exactly(term)
+    return r.normalized()
+
+
+def _sine(arithmetic: Arithmetic, radians: Number) -> Number:
+    if arithmetic.fast:
+        return arithmetic.odd_polynomial("sin", radians)
+    return arithmetic.odd_polynomial("sinpi", radians * constants.INVERSE_PI)
+
+
+def _as_long_float(factor: _Factor) -> tuple[LongFloat, Any]:
+    """|factor|, and where it is infinite or NaN."""
+    words = list(factor.words)
+    exponent: Any = np.int32(0)
+    unbounded: Any = False
+    if factor.dtype.kind == "f":
+        info = jnp.finfo(factor.dtype)
+        point, top = info.nmant % 32, 2**info.nexp - 1
+        biased = words[0] >> _U(point) & _U(top)
+        words[0] = words[0] & _U(2**point - 1) | jnp.minimum(biased, _U(1)) << _U(point)
+        exponent = jnp.maximum(biased, _U(1)).astype(np.int32) - (top // 2 + info.nmant)
+        unbounded = biased == top
+    elif factor.dtype.kind == "i":
+        negative = words[0] >= _U(2**31)
+        negated = [~words[0] + (words[1] == 0).astype(_U), -words[1]] if words[1:] else [-words[0]]
+        words = [jnp.where(negative, *pair) for pair in zip(negated, words, strict=True)]
+    return LongFloat.of_integer(words[0] if words[1:] else None, words[-1], exponent), unbounded
+
+
+def _in_integers(arithmetic: Arithmetic, first: _Factor, second: _Factor) -> Iterator[Array]:
+    (a, a_unbounded), (b, b_unbounded) = _as_long_float(first), _as_long_float(second)
+    angle = a.times(b)
+    quarter_turns = angle.times(LongFloat.below_one(2 * constants.INVERSE_PI))
+    high, low = quarter_turns._replace(exponent=quarter_turns.exponent - 1).modulo_two()
+
+    # A tiny angle is its own sine, which keeps more of its digits than the fixed point does.
+    scale = bits.power_of_two(jnp.clip(angle.exponent, -127, 0).astype(_U), np.float32)
+    size = angle.high.astype(np.float32) * 2.0**-32 * scale
+    for phase in _PHASES:
+        r, sign = integer.fold(arithmetic, high, low, phase)
+        y = arithmetic.odd_polynomial("sinpi", r).flipped(sign).value
+        y = y if phase else jnp.where(is_tiny(size), size, y)
+        yield jnp.where(a_unbounded | b_unbounded, np.nan, y)

@@ -1,0 +1,109 @@
+"""Inputs and checks that the operators' tests share."""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_ascend_ops as ops
+from jax_ascend_ops import _contract, _dispatch, testing
+from jax_ascend_ops._testing import inputs, references
+
+ALL = list(_contract.OPERATORS)
+ROUNDING = [name for name in ALL if _contract.OPERATORS[name].family != "exact"]
+SINGLE_VALUED = [name for name in ROUNDING if name != "sincos"]
+COMPLEX = [name for name in ALL if _contract.OPERATORS[name].takes_complex]
+MODES = _contract.MODES
+ON_CPU = jax.default_backend() == "cpu"
+
+
+def operator(name, mode=_contract.DEFAULT_MODE, **options):
+    if name in ROUNDING:
+        options["mode"] = mode
+    return functools.partial(getattr(ops, name), **options)
+
+
+def accelerator_kernel(name, mode):
+    """What an accelerator runs, on the device at hand and without `jit`."""
+
+    def kernel(x):
+        results = _dispatch.run(name, mode, "accelerator", x)
+        return results if len(results) > 1 else results[0]
+
+    return kernel
+
+
+def covered(name, mode, x):
+    """The elements of `x` for which `mode` promises its bound."""
+    with np.errstate(invalid="ignore"):
+        size = np.abs(x.astype(np.float64))
+    return x[~(np.isfinite(size) & (size > _contract.OPERATORS[name].limit(mode)))]
+
+
+def assert_within_bound(fn, name, mode, x, platform=None):
+    platform = platform or jax.default_backend()
+    testing.assert_ulp(
+        fn,
+        name,
+        covered(name, mode, x),
+        max_ulp=_contract.bound(name, mode, x.dtype, platform),
+        allow_flush=references.may_flush(name, x.dtype),
+    )
+
+
+@functools.cache
+def float32_inputs():
+    """A dense sample, every binade's edges, and the numbers nearest a multiple of π/2."""
+    rng = np.random.default_rng(0)
+    edges = (np.arange(256)[:, None] << 23) + np.arange(-2, 3)
+    patterns = np.concatenate([edges.ravel()[2:], rng.integers(0, 0x7F800000, 30_000)])
+    x = np.concatenate(
+        [
+            patterns.astype(np.uint32).view(np.float32),
+            inputs.hard_cases(np.float32),
+            np.exp(rng.uniform(-10, 16.1, 20_000)).astype(np.float32),
+            rng.uniform(0, 2, 15_000).astype(np.float32),
+            rng.uniform(0, 90, 10_000).astype(np.float32),
+        ]
+    )
+    return np.concatenate([x, -x])
+
+
+def in_domain(name, size=64, dtype=np.float32):
+    """Ordinary arguments, away from the edges of the domain."""
+    x = np.random.default_rng(1).uniform(-0.9, 0.9, size)
+    return (x + 2.5 if name == "acosh" else x).astype(dtype)
+
+
+def bit_patterns(x):
+    x = np.asarray(x)
+    return x.view(f"u{min(x.itemsize, 8)}")
+
+
+def first(result):
+    return jax.tree.leaves(result)[0]
+
+
+def compile_program(fn, *args):
+    return jax.jit(fn).lower(*args).compile()
+
+
+def entry_lines(program):
+    text = program.as_text()
+    return text[text.index("ENTRY") :].splitlines()
+
+
+def loop_count(program):
+    return sum(" fusion(" in line for line in entry_lines(program))
+
+
+def exported_text(fn, platform, *args):
+    """The program for a platform, without its source locations."""
+    text = jax.export.export(jax.jit(fn), platforms=[platform])(*args).mlir_module()
+    return re.sub(r"#loc.*", "", text)
+
+
+def shaped(*shape, dtype=jnp.float32):
+    return jax.ShapeDtypeStruct(shape, dtype)

@@ -1,0 +1,153 @@
+"""Each operator keeps its bound, in every mode and real type. `make accuracy` goes further."""
+
+import functools
+from fractions import Fraction
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jax_ascend_ops as ops
+from jax_ascend_ops import _contract, _dispatch, testing
+from jax_ascend_ops._arithmetic import constants
+from jax_ascend_ops._testing import inputs
+from tests import support
+
+FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
+
+
+def modes_of(name):
+    return support.MODES if name in support.ROUNDING else support.MODES[:1]
+
+
+class BoundTest(parameterized.TestCase):
+    @parameterized.product(name=support.ALL, dtype=["float16", "bfloat16", "float32"])
+    def test_bound(self, name, dtype):
+        x = support.float32_inputs() if dtype == "float32" else inputs.every_value(dtype)
+        for mode in modes_of(name):
+            support.assert_within_bound(support.operator(name, mode), name, mode, x)
+
+    @parameterized.product(name=["sincos", "cosh", "sinh"], dtype=["bfloat16", "float32"])
+    def test_the_accelerators_own_fast_kernels(self, name, dtype):
+        x = support.float32_inputs() if dtype == "float32" else inputs.every_value(dtype)
+        kernel = jax.jit(support.accelerator_kernel(name, "high_performance"))
+        support.assert_within_bound(kernel, name, "high_performance", x)
+
+    @parameterized.parameters(*support.ALL)
+    def test_8_bit_floats(self, name):
+        for dtype, mode in zip(FLOAT8, support.MODES, strict=True):
+            support.assert_within_bound(
+                support.operator(name, mode), name, mode, inputs.every_value(dtype)
+            )
+
+    @parameterized.parameters(*support.ALL)
+    def test_float64(self, name):
+        x = np.concatenate([inputs.sample(name, 6000), inputs.edge_cases(name)])
+        for mode in ("high_precision", "high_performance"):
+            support.assert_within_bound(support.operator(name, mode), name, mode, x)
+
+    @parameterized.parameters(*support.SINGLE_VALUED)
+    def test_one_operation_at_a_time_so_that_nothing_is_fused(self, name):
+        """Without `jit` no multiply is fused with an add, as on a CPU that cannot."""
+        kernel = support.accelerator_kernel(name, "portable")
+        for dtype in ("float16", "bfloat16"):
+            support.assert_within_bound(kernel, name, "portable", inputs.every_value(dtype))
+        support.assert_within_bound(
+            kernel, name, "portable", support.float32_inputs()[::-3][: 2**16]
+        )
+        support.assert_within_bound(kernel, name, "portable", inputs.sample(name, 2000))
+
+    @parameterized.product(mode=support.MODES, dtype=[np.float32, np.float64])
+    def test_sine_and_cosine_never_leave_the_unit_interval(self, mode, dtype):
+        peaks = np.arange(1, 2000) * (np.pi / 2) + np.linspace(-3e-4, 3e-4, 41)[:, None]
+        huge = np.geomspace(1e6, np.finfo(dtype).max / 2, 50_000)
+        x = np.concatenate([peaks.ravel(), huge]).astype(dtype)
+        with jax.enable_x64(dtype == np.float64):
+            for fn in (
+                support.operator("sincos", mode),
+                support.accelerator_kernel("sincos", mode),
+            ):
+                self.assertLessEqual(np.abs(jax.jit(fn)(x)).max(), 1)
+
+    @parameterized.parameters(*(n for n in support.ALL if _contract.OPERATORS[n].symmetry))
+    def test_symmetry_is_exact(self, name):
+        x = support.float32_inputs()
+        for mode in modes_of(name):
+            plus, minus = np.split(np.asarray(support.operator(name, mode)(x)), 2)
+            mirrored = -plus if _contract.OPERATORS[name].symmetry == "odd" else plus
+            number = ~np.isnan(plus)
+            np.testing.assert_array_equal(
+                support.bit_patterns(minus[number]), support.bit_patterns(mirrored[number])
+            )
+
+    def test_a_damaged_coefficient_is_caught(self):
+        true_terms = constants.coefficients
+
+        def damaged_terms(name, grade):
+            first, second, *rest = true_terms(name, grade)
+            return (first, second * (1 + Fraction(1, 2**27)), *rest)
+
+        kernel = _dispatch.KERNELS["cos"]
+        arithmetic = _dispatch.choose_arithmetic("high_precision", "cpu", np.dtype("float32"))
+
+        def worst():
+            @jax.jit
+            def cosine(x):
+                with jax.enable_x64(True):
+                    return kernel(arithmetic, x)
+
+            return testing.sweep(cosine, "cos", low=0.25, high=0.26).max_ulp
+
+        self.assertLess(worst(), 0.51)
+        with mock.patch.object(constants, "coefficients", damaged_terms):
+            self.assertGreater(worst(), 0.51)
+
+
+class KnownValueTest(parameterized.TestCase):
+    @parameterized.parameters(
+        ("cos", "float32", float.fromhex("0x1.f37c8ap+95"), -1.6147698e-9),
+        ("cos", "float32", float.fromhex("0x1.f9cbe2p+7"), -4.1857068e-9),
+        ("sin", "float32", 1e10, -0.48750603),
+        ("cosh", "float32", float.fromhex("0x1.65a9f8p+6"), 3.4028196e38),
+        ("cosh", "float32", float.fromhex("-0x1.65a9f8p+6"), 3.4028196e38),
+        ("cosh", "float32", float.fromhex("0x1.65a9fap+6"), np.inf),
+        ("sinh", "float32", 89, 2.2448064e38),
+        ("cosh", "float16", 0.03125, 1.0009765625),
+        ("square", "int32", 2147483647, 1),
+        ("trunc", "float32", -0.3, -0.0),
+        ("cos", "float64", 6381956970095103 * 2.0**797, -4.687165924254628e-19),
+        ("cosh", "float64", 710.4758600739439, 1.7976931348621744e308),
+        ("sinh", "float64", 710.475860073944, np.inf),
+    )
+    def test_value(self, name, dtype, x, expected):
+        with jax.enable_x64(dtype == "float64"):
+            y = getattr(ops, name)(np.array(x, dtype))
+        self.assertEqual(support.bit_patterns(y), support.bit_patterns(np.array(expected, dtype)))
+
+    @parameterized.product(mode=support.MODES, dtype=["bfloat16", "float32", "float64"])
+    def test_exact_points(self, mode, dtype):
+        def check(fn, x, expected):
+            y = fn(np.array(x, dtype))
+            np.testing.assert_array_equal(
+                support.bit_patterns(y), support.bit_patterns(np.array(expected, dtype))
+            )
+
+        operator = functools.partial(support.operator, mode=mode)
+        subnormal = float(jnp.finfo(dtype).smallest_subnormal) * 3
+        with jax.enable_x64(dtype == "float64"):
+            near_zero = [0.0, -0.0, subnormal, -subnormal]
+            for name in ("cos", "cosh"):
+                check(operator(name), near_zero, [1] * 4)
+            check(jax.jit(support.accelerator_kernel("cos", mode)), near_zero, [1] * 4)
+            for name in ("sin", "sinh", "tanh"):
+                check(operator(name), near_zero, near_zero)
+            check(
+                operator("sinpi"), [0, 1, -1, 0.5, 1.5, -6, 2.0**70], [0, 0, -0.0, 1, -1, -0.0, 0]
+            )
+            check(operator("cospi"), [0, 1, -1, 0.5, 1.5, -6, 2.0**70], [1, -1, -1, 0, 0, 1, 1])
+
+
+if __name__ == "__main__":
+    absltest.main()

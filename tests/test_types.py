@@ -1,0 +1,93 @@
+"""Shapes, dtypes, weak types and errors are those of jax.numpy."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jax_ascend_ops as ops
+from tests import support
+
+DTYPES = [
+    *(bool, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64),
+    *(jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.bfloat16, np.float16, np.float32, np.float64),
+]
+
+
+def kind(y):
+    return y.shape, y.dtype, jax.typeof(y).weak_type
+
+
+class PromotionTest(parameterized.TestCase):
+    @parameterized.product(name=["cos", "sinh", "square", "trunc"], x64=[False, True])
+    def test_like_jnp(self, name, x64):
+        with jax.enable_x64(x64):
+            arguments = [np.ones((2, 3), dtype) for dtype in DTYPES]
+            arguments += [2, 1.5, True, np.float32(1), jnp.full((3,), 1.5), jnp.full((), 2)]
+            arguments += [np.zeros((0, 4), np.float32)]
+            if name != "trunc":
+                arguments += [1j, np.ones(2, np.complex64), np.ones(2, np.complex128)]
+            for x in arguments:
+                ours, theirs = (jax.eval_shape(getattr(m, name), x) for m in (ops, jnp))
+                self.assertEqual(kind(ours), kind(theirs), repr(x))
+
+    @parameterized.parameters(None, "Ascend310P1")
+    def test_scalars_empty_arrays_and_weak_types_run(self, soc):
+        for x in (2, 2.0, np.int8(2), jnp.full((20_000,), 2.0)):
+            for y, exact in zip(ops.sincos(x, soc=soc), (np.sin(2), np.cos(2)), strict=True):
+                self.assertEqual(kind(y), kind(jnp.cos(x)))
+                np.testing.assert_allclose(y, exact, rtol=1e-7)
+        self.assertEqual(ops.sincos(np.zeros((0, 3)), soc=soc)[1].shape, (0, 3))
+        self.assertEqual((ops.cos(1.0, soc=soc) * jnp.ones((), jnp.bfloat16)).dtype, jnp.bfloat16)
+
+    @parameterized.parameters(np.int8, np.uint8, np.int32, np.int64)
+    def test_integers_wrap_in_square_and_pass_through_trunc(self, dtype):
+        info = np.iinfo(dtype)
+        values = [info.min, info.min + 1, 0, 11, 100, info.max // 3, info.max]
+        wrapped = [(v * v - info.min) % 2**info.bits + info.min for v in values]
+        with jax.enable_x64(True):
+            self.assertEqual(ops.square(np.array(values, dtype)).tolist(), wrapped)
+            self.assertEqual(ops.trunc(np.array(values, dtype)).tolist(), values)
+
+
+class ErrorTest(parameterized.TestCase):
+    @parameterized.product(name=["cos", "square"], x=[[1.0], (1.0, 2.0), None, "1", {"a": 1.0}])
+    def test_what_is_no_array(self, name, x):
+        with self.assertRaises(TypeError):
+            getattr(ops, name)(x)
+
+    def test_a_random_key(self):
+        with self.assertRaisesRegex(TypeError, "numeric"):
+            ops.cos(jax.random.key(0))
+
+    @parameterized.parameters(*sorted(set(support.ALL) - set(support.COMPLEX)))
+    def test_complex_input_where_there_is_no_kernel(self, name):
+        with self.assertRaisesRegex(TypeError, f"{name} takes real input.*cosh"):
+            getattr(ops, name)(1j)
+
+    @parameterized.parameters(("fast",), (None,), (["portable"],))
+    def test_an_unknown_mode_lists_the_choices(self, mode):
+        with self.assertRaisesRegex(ValueError, "high_precision.*portable.*high_performance"):
+            ops.cos(1.0, mode=mode)
+
+    def test_an_unknown_soc_lists_the_choices(self):
+        with self.assertRaisesRegex(ValueError, "Ascend910B1"):
+            ops.square(1.0, soc="Ascend1")
+
+
+class SurfaceTest(parameterized.TestCase):
+    def test_the_public_names(self):
+        self.assertCountEqual(ops.__all__, [*support.ALL, "blockwise", "sincos_product", "tiling"])
+
+    @parameterized.parameters(*support.ALL)
+    def test_signature(self, name):
+        x, *options = inspect.signature(getattr(ops, name)).parameters.values()
+        self.assertEqual(x.kind, x.POSITIONAL_ONLY)
+        expected = ["mode", "soc"] if name in support.ROUNDING else ["soc"]
+        self.assertEqual([o.name for o in options if o.kind == o.KEYWORD_ONLY], expected)
+
+
+if __name__ == "__main__":
+    absltest.main()
