@@ -1,6 +1,5 @@
 """What every operator's call shares: checking its options, promotion, and one jit."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 

@@ -72,8 +72,8 @@ def _narrow_double(dtype: np.dtype) -> Arithmetic:
 
 
 def parts(name: str) -> tuple[str, ...]:
-    """What each result of the named kernel is."""
-    return OPERATORS["sincos"].parts if name in ("sincos", "sincos_product") else (name,)
+    """The kernel behind each result."""
+    return ("sincos_sin", "sincos_cos") if name in ("sincos", "sincos_product") else (name,)
 
 
 def _is_exact(name: str) -> bool:
@@ -83,12 +83,17 @@ def _is_exact(name: str) -> bool:
 def _arithmetic_for(name: str, mode: Mode, platform: Platform, dtype: np.dtype) -> Arithmetic:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return choose_arithmetic(mode, platform, jnp.finfo(dtype).dtype)
-    shortcuts = product.SHORTCUTS if name == "sincos_product" else KERNELS[parts(name)[0]].shortcuts
-    return choose_arithmetic(mode, platform, dtype, shortcuts)
+    if name == "sincos_product":
+        precise = choose_arithmetic(mode, platform, dtype)
+        # Its bound is absolute, and the short polynomials keep it.
+        return precisions.ROUGH_DOUBLE if precise is precisions.DOUBLE else precise
+    return choose_arithmetic(mode, platform, dtype, KERNELS[parts(name)[0]].shortcuts)
 
 
 def _complex(name: str, arithmetic: Arithmetic, platform: Platform, z: Array) -> Array:
-    components = getattr(complex_plane, name)(arithmetic, lax.real(z), lax.imag(z))
+    components = getattr(complex_plane, name.removeprefix("sincos_"))(
+        arithmetic, lax.real(z), lax.imag(z)
+    )
     return lax.complex(*(map(compiler.sealed, components) if platform == "cpu" else components))
 
 

@@ -59,7 +59,7 @@ def _carried(x: Any) -> tuple[Any, ...]:
         return dtype.name, x
     x = np.asarray(x, dtype.newbyteorder("="))
     with np.errstate(over="ignore"):
-        rounded = x if jax.config.jax_enable_x64 else x.astype(np.float32)
+        rounded = x if jax.enable_x64.value else x.astype(np.float32)
     return dtype.name, rounded, *_halves(x.view(np.uint64))
 
 

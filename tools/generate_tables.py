@@ -38,14 +38,20 @@ class Fit:
     reach: str  # The largest |x|.
     constant_term: str | None = "1"  # Held exactly, unless None.
     grades: tuple[str, ...] = tuple(GRADES)
-    slack: float = 0  # Bits that the kernel wins back, since P is a small part of its result.
+    slack: float = 0  # Bits fewer than the grade's that this polynomial's kernel needs.
     extra_double_bits: float = 0  # For fewer misrounded float32 results, where the term is cheap.
 
 
+PRECISE = ("single_pair", "half", "double", "double_pair")
+FAST = ("single", "double_pair")
 FITS = {
-    # The reach is wider than 1/2 because reductions find the nearest integer from an estimate.
-    "sinpi": Fit("sin(pi*x)/x", "0.56", None, tuple(GRADES)[1:], extra_double_bits=8),
-    "sin": Fit("sin(x)/x", "1.58", grades=("single", "double_pair")),
+    # Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate.
+    "sinpi": Fit("sin(pi*x)/x", "0.56", None, PRECISE, extra_double_bits=8),
+    "sin": Fit("sin(x)/x", "1.58", grades=FAST),
+    "sinpi_quadrant": Fit("sin(pi*x)/x", "0.31", None, PRECISE),
+    "cospi_quadrant": Fit("cos(pi*x)", "0.31", grades=PRECISE),
+    "sin_quadrant": Fit("sin(x)/x", "0.79", grades=FAST),
+    "cos_quadrant": Fit("cos(x)", "0.79", grades=FAST, slack=-2),
     "sinh": Fit("sinh(x)/x", "0.3468"),
     "coshm1": Fit("2*(sinh(x/2)/x)^2", "0.3468", "1/2", slack=2, extra_double_bits=8),
     "asin": Fit("asin(x)/x", "0.5"),

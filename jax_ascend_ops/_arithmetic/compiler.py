@@ -27,7 +27,7 @@ def divide(a: ArrayLike, b: Array) -> Array:
 
     jax 0.10 ends a loop at an expensive operation that has several users. Here it has just one.
     """
-    return opaque(a / b)
+    return opaque(jnp.divide(a, b))
 
 
 def sqrt(x: Array) -> Array:

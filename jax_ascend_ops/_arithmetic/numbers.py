@@ -179,8 +179,8 @@ class Plain(Number):
         return Plain(-self.x)
 
 
-def _total(*terms: Floats | None) -> Floats | None:
-    """The rounded sum of the terms that are present."""
+def _total(*terms: Floats | None) -> Floats:
+    """The rounded sum of the terms that are present; None if none is."""
     present = [term for term in terms if term is not None]
     return functools.reduce(lambda a, b: a + b, present) if present else None
 

@@ -34,8 +34,8 @@ class _Factors:
         self.sinh = jnp.where(is_tiny(a), 2 * arithmetic.widen(a), parts.mantissa(-1).value)
         exponent = parts.exponent() - 1
 
-        self.cos = circular.sine(arithmetic, b, 0.5).value, exponent
-        sine = circular.sine(arithmetic, b, 0.0).value
+        sine, cosine = (number.value for number in circular.sine_and_cosine(arithmetic, b))
+        self.cos = cosine, exponent
         self.sin = (
             jnp.where(is_tiny(b), arithmetic.widen(bits.magnified(b, lift)), sine),
             jnp.where(is_tiny(b), exponent - lift, exponent),

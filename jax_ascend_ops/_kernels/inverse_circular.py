@@ -15,7 +15,7 @@ _SHORTCUTS = (SINGLE, BARE_DOUBLE)
 
 
 def _small_arcsine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Array]:
-    """asin a up to 1/2, and beyond it acos a = 2·asin √((1 - a) / 2); and where it is the latter."""
+    """asin a up to 1/2, or beyond it acos a = 2·asin √((1 - a) / 2); and where it is beyond."""
     beyond = a > 0.5
     near, far = arithmetic.exactly(a), arithmetic.exactly(0.5 - 0.5 * a)
     z = far.where(beyond, near * near)

@@ -65,7 +65,7 @@ def kernel(
 
 
 def _to_bfloat16(y: Array) -> Array:
-    """Half the instructions of a cast: `y` is never a tie, and on the CPU a NaN's low bits are 0."""
+    """Cheaper than a cast: `y` is never a tie, and a CPU's NaN has no low bits to carry."""
     rounded = (bits.to_bits(y) + np.uint32(0x8000)) >> np.uint32(16)
     return bits.from_bits(rounded.astype(np.uint16), jnp.bfloat16)
 

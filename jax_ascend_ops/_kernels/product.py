@@ -12,16 +12,13 @@ from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants
 from jax_ascend_ops._arithmetic.long_floats import LongFloat
-from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction import integer, short
+from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT
 from jax_ascend_ops._kernels import circular
-from jax_ascend_ops._kernels.kernel import is_tiny
-
-SHORTCUTS = (ROUGH_DOUBLE,)
+from jax_ascend_ops._kernels.kernel import is_tiny, nan_where
 
 _U = np.uint32
-_PHASES = (0.0, 0.5)
 
 
 class _Factor(NamedTuple):
@@ -87,52 +84,36 @@ def _halves(x: Array) -> tuple[Array, Array]:
     return head, x - head
 
 
+def _product_terms(first: _Factor, second: _Factor, dtype: np.dtype) -> list[Array]:
+    """Terms that add up to |a·b|, largest first. Those that must be exact are."""
+    first, second = sorted((first, second), key=lambda factor: factor.dtype.itemsize)
+    (a, a_rest), (b, b_rest) = _as_float64(first), _as_float64(second)
+    # Far out of range no multiple of π can be found, so a is taken as 0. Infinity becomes NaN.
+    beyond = a * b > 2.0**45
+    rests = [jnp.where(beyond, 0.0, x * y) for x, y in ((a_rest, b), (b_rest, a)) if x is not None]
+    a = jnp.where(beyond, a * 0, a)
+
+    if first.dtype == second.dtype == np.float32:
+        return [a * b]
+    if dtype == np.float32 and first.dtype.itemsize == 4:
+        head = bits.head(b, 53 - 32)
+        return [a * head, a * (b - head), *rests]
+    (a0, a1), (b0, b1) = map(_halves, _balanced(a, b))
+    return [a0 * b0, a0 * b1 + a1 * b0, a1 * b1, *rests]
+
+
 def _in_float64(
     arithmetic: Arithmetic, first: _Factor, second: _Factor, dtype: np.dtype
-) -> Iterator[Array]:
-    (a, a_rest), (b, b_rest) = _as_float64(first), _as_float64(second)
-    lesser = [x * y for x, y in ((a_rest, b), (b_rest, a)) if x is not None]
-    if first.dtype == second.dtype == np.float32:
-        leading = rounded = a * b
-    else:
-        if np.float64 in (first.dtype, second.dtype):
-            a, b = _balanced(a, b)
-        (a0, a1), (b0, b1) = _halves(a), _halves(b)
-        leading, rounded = a0 * b0, a * b
-        lesser = [a0 * b1 + a1 * b0, a1 * b1, *lesser]  # The first is exact too.
-
-    # Far out of range the terms no longer cancel, so they are dropped; a · 0 keeps infinity apart.
-    beyond = rounded > 2.0**45
-    nothing = a * 0 * b
-    terms = [jnp.where(beyond, nothing, term) for term in (leading, *lesser)]
-    estimate = terms[0] + terms[1] if lesser else terms[0]
-    for phase in _PHASES:
-        k, sign = short.multiple(estimate, phase)
-        y = (
-            _sine(arithmetic, _less_multiples_of_pi(arithmetic, terms, k, dtype))
-            .flipped(sign)
-            .value
-        )
-        if dtype == np.float64:
-            y = circular.within_one(y)
-        yield y if phase else jnp.where(rounded == 0, rounded, y)
-
-
-def _less_multiples_of_pi(
-    arithmetic: Arithmetic, terms: Sequence[Array], k: Array, dtype: np.dtype
-) -> Number:
+) -> tuple[Array, Array]:
+    leading, *lesser = _product_terms(first, second, dtype)
+    times, k = short.multiple(sum(lesser[:1], leading), QUADRANT)
     widths = (21, 21, 53) if dtype == np.float64 else (21, 53)
-    first, *others = constants.pieces(constants.PI, *widths)
-    r = arithmetic.exactly(terms[0] - k * first)
-    for term in (*terms[1:2], k * -others[0], *terms[2:], *(k * -piece for piece in others[1:])):
+    pi_head, *pi_rest = constants.pieces(constants.PI, *widths)
+    r = arithmetic.exactly(leading - times * pi_head)
+    for term in (*lesser, *(times * -piece for piece in pi_rest)):
         r = r + arithmetic.exactly(term)
-    return r.normalized()
-
-
-def _sine(arithmetic: Arithmetic, radians: Number) -> Number:
-    if arithmetic.fast:
-        return arithmetic.odd_polynomial("sin", radians)
-    return arithmetic.odd_polynomial("sinpi", radians * constants.INVERSE_PI)
+    sine, cosine = circular.in_quadrant(arithmetic, r.normalized(), k, "")
+    return sine.value, cosine.value
 
 
 def _as_long_float(factor: _Factor) -> tuple[LongFloat, Any]:
@@ -154,7 +135,7 @@ def _as_long_float(factor: _Factor) -> tuple[LongFloat, Any]:
     return LongFloat.of_integer(words[0] if words[1:] else None, words[-1], exponent), unbounded
 
 
-def _in_integers(arithmetic: Arithmetic, first: _Factor, second: _Factor) -> Iterator[Array]:
+def _in_integers(arithmetic: Arithmetic, first: _Factor, second: _Factor) -> tuple[Array, Array]:
     (a, a_unbounded), (b, b_unbounded) = _as_long_float(first), _as_long_float(second)
     angle = a.times(b)
     quarter_turns = angle.times(LongFloat.below_one(2 * constants.INVERSE_PI))
@@ -163,8 +144,11 @@ def _in_integers(arithmetic: Arithmetic, first: _Factor, second: _Factor) -> Ite
     # A tiny angle is its own sine, which keeps more of its digits than the fixed point does.
     scale = bits.power_of_two(jnp.clip(angle.exponent, -127, 0).astype(_U), np.float32)
     size = angle.high.astype(np.float32) * 2.0**-32 * scale
-    for phase in _PHASES:
-        r, sign = integer.fold(arithmetic, high, low, phase)
-        y = arithmetic.odd_polynomial("sinpi", r).flipped(sign).value
-        y = y if phase else jnp.where(is_tiny(size), size, y)
-        yield jnp.where(a_unbounded | b_unbounded, np.nan, y)
+    sine, cosine = circular.in_quadrant(
+        arithmetic, *integer.folded(arithmetic, high, low, QUADRANT), "pi"
+    )
+    unbounded = a_unbounded | b_unbounded
+    return (
+        nan_where(unbounded, jnp.where(is_tiny(size), size, sine.value)),
+        nan_where(unbounded, cosine.value),
+    )

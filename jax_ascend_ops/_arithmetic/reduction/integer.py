@@ -8,6 +8,7 @@ from jax_ascend_ops._arithmetic import bits, constants
 from jax_ascend_ops._arithmetic.long_floats import funnel, high_product
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
 _U = np.uint32
 # Word i of 1/π, aligned so that for a biased exponent of 96 + 32·i the word's top bit, times the
@@ -20,21 +21,22 @@ def _as_float(word: Array, scale: int) -> Array:
     return lax.bitcast_convert_type(word, np.int32).astype(np.float32) * 2.0**scale
 
 
-def fold(arithmetic: Arithmetic, high: Array, low: Array, phase: float) -> tuple[Number, Array]:
-    """r and the sign bit, from a 64-bit angle whose top bit is worth one half turn."""
-    if phase:
-        high = high + _U(phase * 2**31)
-    sign = (high + _U(2**30)) & _U(2**31)
+def folded(arithmetic: Arithmetic, high: Array, low: Array, fold: Fold) -> tuple[Number, Array]:
+    """r and k, from a 64-bit angle whose top bit is worth one half turn."""
+    if fold.phase:
+        high = high + _U(fold.phase * 2**31)
+    k_width = 1 if fold.unit == 1 else 2
+    k = (high + _U(fold.unit * 2**30)) >> _U(32 - k_width)
 
-    # Dropping the top bit leaves r in two's complement. Three runs of its bits convert exactly.
-    first = _as_float(high << _U(1) & _U(0xFFFFFF00), -32)
+    # Dropping the bits of k leaves r in two's complement. Three runs of its bits convert exactly.
+    first = _as_float((high & _U(0xFFFFFF80)) << _U(k_width), -31 - k_width)
     second = _as_float((high << _U(17) | low >> _U(15)) & _U(0xFFFFFF), -48)
     third = _as_float(low & _U(0x7FFF), -63)
     r = arithmetic.exactly(first).plus_smaller(arithmetic.exactly(second)).plus_tail(third)
-    return r, sign
+    return r, k
 
 
-def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, Array]:
+def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     pattern = bits.to_bits(a)
     significand = pattern & _U(2**23 - 1) | _U(2**23)
     exponent = jnp.maximum(pattern >> _U(23), _U(96))  # Below 2^-31 the angle is as good as zero.
@@ -46,7 +48,7 @@ def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, 
     top, middle, bottom = (funnel(words[i], words[i + 1], exponent & _U(31)) for i in range(3))
 
     high = significand * top + high_product(significand, middle)
-    r, sign = fold(arithmetic, high, significand * middle, phase)
+    r, k = folded(arithmetic, high, significand * middle, fold)
     # The third word adds less than 2^-39, and no r is below 2^-31, so floats will do for it.
     tail = _as_float(significand, 0) * _as_float(bottom >> _U(1), -94)
-    return r.plus_tail(tail + a * 0), sign  # a · 0 makes NaN of infinity.
+    return r.plus_tail(tail + a * 0), k  # a · 0 makes NaN of infinity.

@@ -14,6 +14,7 @@ from jax import Array
 from jax_ascend_ops._arithmetic import bits, constants
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
 _LOWEST = 1023 - 64  # The first row's biased exponent. Below it the angle is as good as zero.
 _ROWS = 2048 - _LOWEST
@@ -51,7 +52,7 @@ def _split(x: Array, unit: float) -> tuple[Array, Array]:
     return head, x - head
 
 
-def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, Array]:
+def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     pattern = bits.to_bits(a)
     exponent = (pattern >> np.uint64(52)).astype(np.int64)
     row = jnp.maximum(exponent - _LOWEST, 0)
@@ -68,9 +69,9 @@ def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, 
     level4 = lower * w3 + upper * w4
     level5 = lower * w4 + integer * w5
 
-    if phase:
-        level2 = level2 + phase
-    k, k_bits = bits.nearest_integer(level1 + level2)
+    if fold.phase:
+        level2 = level2 + fold.phase
+    k, k_bits = bits.nearest_integer(level1 + level2, fold.unit)
     r = arithmetic.exactly((level1 - k) + level2)
     r = r.plus_smaller(arithmetic.exactly(level3)).plus_smaller(arithmetic.exactly(level4))
-    return r.plus_tail(level5), bits.odd_as_sign(k_bits)
+    return r.plus_tail(level5), k_bits

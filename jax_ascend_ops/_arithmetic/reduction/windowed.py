@@ -11,8 +11,9 @@ from jax import Array
 from jax_ascend_ops._arithmetic import bits, compiler, constants
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
-# a times its window stays below 2^49, so that one rounded product finds k to within 0.56.
+# a times its window stays below 2^49, so one rounded product is within 0.06 of a / π.
 _PRODUCT_BITS = 49
 
 
@@ -31,7 +32,7 @@ def windows(input_bits: int, input_exponent: int) -> list[tuple[float, float, fl
     return result
 
 
-def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, Array]:
+def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     wide = arithmetic.widen(a)
     (_, first_high, first_low), *others = windows(arithmetic.input_bits, arithmetic.input_exponent)
     high, low = jnp.full_like(wide, first_high), jnp.full_like(wide, first_low)
@@ -42,8 +43,8 @@ def half_turns(arithmetic: Arithmetic, a: Array, phase: float) -> tuple[Number, 
     # Both halves of `high` multiply a exactly, with a bit to spare for adding the phase.
     head = bits.head(high, 52 - arithmetic.input_bits)
     estimate, leading = wide * high, wide * head
-    if phase:
+    if phase := fold.phase:
         estimate, leading = compiler.opaque(estimate + phase), leading + phase
-    k, k_bits = bits.nearest_integer(estimate)
+    k, k_bits = bits.nearest_integer(estimate, fold.unit)
     r = (leading - k) + wide * (high - head) + wide * low
-    return arithmetic.exactly(r), bits.odd_as_sign(k_bits)
+    return arithmetic.exactly(r), k_bits
