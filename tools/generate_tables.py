@@ -46,7 +46,7 @@ PRECISE = ("single_pair", "half", "double", "double_pair")
 FAST = ("single", "double_pair")
 FITS = {
     # Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate.
-    "sinpi": Fit("sin(pi*x)/x", "0.56", None, PRECISE, extra_double_bits=8),
+    "sinpi": Fit("sin(pi*x)/x", "0.56", None, PRECISE, extra_double_bits=12),
     "sin": Fit("sin(x)/x", "1.58", grades=FAST),
     "sinpi_quadrant": Fit("sin(pi*x)/x", "0.31", None, PRECISE),
     "cospi_quadrant": Fit("cos(pi*x)", "0.31", grades=PRECISE),
@@ -54,6 +54,7 @@ FITS = {
     "cos_quadrant": Fit("cos(x)", "0.79", grades=FAST, slack=-2),
     "sinh": Fit("sinh(x)/x", "0.3468"),
     "coshm1": Fit("2*(sinh(x/2)/x)^2", "0.3468", "1/2", slack=2, extra_double_bits=8),
+    "coth": Fit("x/tanh(x)", "0.1734", slack=1),
     "asin": Fit("asin(x)/x", "0.5"),
     "atan": Fit("atan(x)/x", "0.4143"),
     "atanh": Fit("atanh(x)/x", "0.2005"),

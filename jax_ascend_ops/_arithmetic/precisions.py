@@ -1,8 +1,10 @@
 """The arithmetics in which a kernel can run, and polynomials in each of them."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -69,10 +71,12 @@ class Arithmetic:
 
 
 def _horner(terms: Sequence[Fraction], z: Array) -> Array:
-    result = z * float(terms[-1]) + float(terms[-2])
-    for term in reversed(terms[:-2]):
-        result = result * z + float(term)
-    return result
+    steps: list[Any] = [float(term) for term in terms]
+    if z.dtype == np.float64 and len(steps) >= 8:
+        # So long a chain waits on itself. Taking terms in twos halves it, for one more multiply.
+        twos = [z * odd + even for even, odd in zip(steps[::2], steps[1::2], strict=False)]
+        steps, z = twos + steps[2 * len(twos) :], z * z
+    return functools.reduce(lambda result, step: result * z + step, reversed(steps))
 
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)

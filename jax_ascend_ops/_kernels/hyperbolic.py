@@ -1,7 +1,8 @@
-"""sinh, cosh and tanh, from a = k·ln 2 + r and the even and odd parts of e^r."""
+"""sinh, cosh and tanh: take whole powers of two out of e^a, and approximate what is left."""
 
 import dataclasses
 import math
+from fractions import Fraction
 
 import jax.numpy as jnp
 from jax import Array
@@ -50,24 +51,25 @@ class Exponentials:
         return ones.plus_smaller(self.rising.plus_smaller(self.falling.scaled(weight)))
 
 
+def _reduce(arithmetic: Arithmetic, a: Array, limit: float, step: Fraction) -> tuple[Number, Array]:
+    """r, and a word whose low bits are k, where min(a, limit) = k·step + r."""
+    wide = arithmetic.widen(bits.at_most(a, limit))
+    k, k_bits = bits.nearest_integer(wide * (1 / float(step)))
+    if wide.dtype != a.dtype:
+        return arithmetic.exactly(wide - k * float(step)), k_bits
+    precision = bits.precision(wide.dtype)
+    high, low = constants.pieces(step, precision - math.ceil(limit / step).bit_length(), precision)
+    return arithmetic.exactly(wide - k * high).plus_tail(k * -low), k_bits
+
+
 def exponentials(arithmetic: Arithmetic, a: Array, limit: float) -> Exponentials:
     """The two exponentials of min(a, limit)."""
-    wide = arithmetic.widen(bits.at_most(a, limit))
-    k, k_bits = bits.nearest_integer(wide * (1 / _LN2))
-    k_limit = math.ceil(limit / _LN2)
-    if wide.dtype == a.dtype:
-        precision = bits.precision(wide.dtype)
-        high, low = constants.pieces(constants.LN2, precision - k_limit.bit_length(), precision)
-        r = arithmetic.exactly(wide - k * high).plus_tail(k * -low)
-    else:
-        r = arithmetic.exactly(wide - k * _LN2)
-
+    r, k = _reduce(arithmetic, a, limit, constants.LN2)
     z = r * r
     odd = arithmetic.odd_polynomial("sinh", r, z)
     even = z * arithmetic.polynomial("coshm1", z)
-    return Exponentials(
-        arithmetic, k_bits, k_limit, odd.plus_smaller(even), (-odd).plus_smaller(even)
-    )
+    rising, falling = odd.plus_smaller(even), (-odd).plus_smaller(even)
+    return Exponentials(arithmetic, k, math.ceil(limit / _LN2), rising, falling)
 
 
 def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Number:
@@ -92,11 +94,16 @@ def sinh(arithmetic: Arithmetic, a: Array) -> Number:
 
 @kernel("odd", like_x=True, shortcuts=(SINGLE, BARE_DOUBLE))
 def tanh(arithmetic: Arithmetic, a: Array) -> Number:
-    """t / (t + 2), where t = e^2a - 1."""
-    parts = exponentials(arithmetic, a + a, 40.0)  # tanh 20 rounds to 1, even in float64.
-    power = parts.power(1)
-    t = (arithmetic.exactly(power) - 1).plus_smaller(parts.rising.scaled(power))
-    return t / (t + 2)
+    """(e^2a - 1) / (e^2a + 1), where e^2a = 2^k · (1 + 2r / d) and d = r·coth r - r.
+
+    Clearing d from both sides leaves one short polynomial and one division.
+    """
+    r, k = _reduce(arithmetic, a, 20.0, constants.LN2 / 2)  # tanh 20 rounds to 1, even in float64.
+    d = arithmetic.polynomial("coth", r * r).plus_smaller(-r)
+    power = bits.power_of_two(k, arithmetic.dtype)
+    growth = arithmetic.exactly(power * 0.5).plus_smaller(arithmetic.constant(-0.5))
+    upper = r.scaled(power) + growth * d
+    return upper / (upper + d)
 
 
 @kernel("even", shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE))
