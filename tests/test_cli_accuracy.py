@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import importlib
 import json
 import pathlib
 import sys
@@ -78,6 +79,8 @@ class AccuracyTest(parameterized.TestCase):
 
     @parameterized.parameters("tqdm", "gmpy2", "matplotlib.figure")
     def test_a_missing_extra_is_named(self, module):
+        # Leaving the patch would unload whatever was first imported inside it.
+        importlib.import_module("matplotlib.figure")
         with mock.patch.dict(sys.modules, {module: None}):
             status, _, err = accuracy("cos", "--impl=jax.numpy:cos", "--plot=unused.png")
         self.assertEqual(status, 2)

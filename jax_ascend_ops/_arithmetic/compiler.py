@@ -59,10 +59,20 @@ def in_one_loop(kernel: Callable[..., Sequence[Array]], *operands: Array) -> tup
     reduction. So the kernel runs on two copies of each element and the reduction ORs the equal
     results; LLVM merges the copies again. An axis of length 1 would be simplified away.
     """
-    shape = operands[0].shape
-    results = tuple(kernel(*(jnp.broadcast_to(x[..., None], (*shape, 2)) for x in operands)))
+    results = tuple(kernel(*map(_twice, operands)))
     zeros = tuple(np.zeros((), y.dtype) for y in results)
-    return lax.reduce(results, zeros, lambda a, b: tuple(map(_either, a, b)), (len(shape),))
+    return lax.reduce(results, zeros, lambda a, b: tuple(map(_either, a, b)), (operands[0].ndim,))
+
+
+def _twice(x: Array) -> Array:
+    """Two copies along a new last axis, in a form that XLA cannot move past the kernel's steps.
+
+    A plain broadcast moves, and multiplies, until XLA gives the first step a loop of its own.
+    """
+    words = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
+    words = jnp.broadcast_to(words[..., None], (*x.shape, 2))
+    copy = lax.broadcasted_iota(words.dtype, words.shape, x.ndim)
+    return lax.bitcast_convert_type(words | (words & copy), x.dtype)
 
 
 def _either(a: Array, b: Array) -> Array:
