@@ -38,9 +38,9 @@ def pairs():
     yield "square / copy", on(ops.square, x), copy
     yield "trunc / copy", on(ops.trunc, x), copy
 
-    small = jnp.asarray(uniform(6))
-    eager = [timing.Candidate(functools.partial(f, small)) for f in (ops.cos, jnp.cos)]
-    yield "eager cos of 64 elements / jnp's", *eager
+    for small in (jnp.asarray(uniform(power)) for power in (3, 6, 12)):
+        eager = [timing.Candidate(functools.partial(f, small)) for f in (ops.cos, jnp.cos)]
+        yield f"eager cos of {small.size} elements / jnp's", *eager
     for name in ("cos", "cosh"):
         compiles = (functools.partial(compile_afresh, getattr(m, name), x) for m in (ops, jnp))
         yield f"compiling {name} / jnp's", *(timing.Candidate(f, lambda _: None) for f in compiles)

@@ -1,0 +1,37 @@
+# Every target sets up its own virtual environment. Python 3.11 or later is all it needs.
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?=
+RUN = $(VENV)/bin/python -m
+
+.PHONY: demo test lint benchmark accuracy tables wheel
+
+demo: $(VENV)/ready
+	@$(RUN) examples.demo
+
+test: $(VENV)/ready
+	$(RUN) pytest -q -n auto --maxprocesses 8 --dist loadscope
+
+lint: $(VENV)/ready
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+benchmark: $(VENV)/ready
+	$(RUN) benchmarks.operators
+	$(RUN) benchmarks.costs
+	$(RUN) benchmarks.workloads
+
+accuracy: $(VENV)/ready
+	$(RUN) tools.prove
+
+tables:
+	$(PYTHON) tools/generate_tables.py
+
+wheel: $(VENV)/ready
+	$(RUN) pip wheel --no-deps --wheel-dir dist .
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) pip install --quiet --editable '.[test,lint]' $(PINS)
+	touch $@

@@ -1,0 +1,91 @@
+"""Every code sample in the docs runs, and so do the examples and benchmarks."""
+
+import json
+import os
+import pathlib
+import re
+import subprocess
+import sys
+import tempfile
+
+import jax
+from absl.testing import absltest, parameterized
+
+from jax_ascend_ops import _contract
+
+ROOT = pathlib.Path(__file__).parents[1]
+PAGES = [str(p.relative_to(ROOT)) for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def samples(page):
+    return re.findall(r"^```python\n(.*?)^```", read(page), re.MULTILINE | re.DOTALL)
+
+
+def run(module, *flags):
+    command = [sys.executable, "-m", module, *flags]
+    environment = os.environ | {"PYTHONUTF8": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class PageTest(parameterized.TestCase):
+    @parameterized.parameters(*filter(samples, PAGES))
+    def test_samples_run_in_order(self, page):
+        names = {}
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            for sample in samples(page):
+                exec(compile(sample, page, "exec"), names)
+
+    @parameterized.parameters(*PAGES)
+    def test_links_lead_somewhere(self, page):
+        targets = re.findall(r"\]\((?!http)([^)#]+)", read(page))
+        self.assertEmpty([t for t in targets if not ((ROOT / page).parent / t).exists()])
+
+    @parameterized.parameters("README.md", "docs/operators.md", "docs/performance.md")
+    def test_every_operator_is_named(self, page):
+        self.assertEmpty([name for name in _contract.OPERATORS if f"`{name}`" not in read(page)])
+
+
+class ProgramTest(absltest.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+    def test_demo(self):
+        errors = re.findall(r"^.{48} *(\d\.\d\d|exact) ", run("examples.demo"), re.MULTILINE)
+        self.assertLen(errors, 8)
+        self.assertLessEqual(max(float(e) for e in errors if e != "exact"), 1)
+
+    def test_siren_learns(self):
+        output = run("examples.siren", "--steps=100", f"--output={self.folder / 'fit.png'}")
+        self.assertLess(float(re.search(r"error (\S+);", output)[1]), 0.02)
+        self.assertTrue((self.folder / "fit.png").exists())
+
+    def test_rotary_table(self):
+        output = run("examples.rotary_table", "--positions=20000", f"--output={self.folder}/e.png")
+        usual, ours = map(float, re.findall(r"largest error (\S+)", output))
+        self.assertGreater(usual, 1e-4)
+        self.assertLess(ours, 1e-7)
+
+    def rows(self, module, *flags):
+        run(module, "--rounds=1", f"--json={self.folder / 'rows.json'}", *flags)
+        return json.loads((self.folder / "rows.json").read_text())["rows"]
+
+    def test_operator_benchmark(self):
+        rows = self.rows("benchmarks.operators", "--operators=cosh", "--log2_sizes=10")
+        (ours,) = (row for row in rows if row["candidate"] == "high_precision")
+        self.assertBetween(ours["ulp"], 0.4, 1)
+        self.assertContainsSubset(["copy", "jnp"], ours["times_faster"])
+
+    def test_workload_benchmark(self):
+        rows = self.rows("benchmarks.workloads", "--programs=fourier_sum", "--size=0.1")
+        self.assertLen(rows, 4)
+
+
+if __name__ == "__main__":
+    absltest.main()
