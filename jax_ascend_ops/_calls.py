@@ -1,12 +1,14 @@
 """What every operator's call shares: checking its options, promotion, and one jit."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops import _contract, _tiling
@@ -37,10 +39,11 @@ def _build(name: str, mode: Mode, soc: SocLike) -> Callable[[ArrayLike], Any]:
 
     def operator(x: Any) -> Any:
         x = _as_array(name, x)
-        result = _result_type(name, x)
-        results = kernel(x.astype(result.dtype))
-        if result.weak_type:
-            results = tuple(_weakened(x, y) for y in results)
+        with keeping_64_bits(x):
+            result = _result_type(name, x)
+            results = kernel(x.astype(result.dtype))
+            if result.weak_type:
+                results = tuple(map(_weakened, results))
         return results if len(results) > 1 else results[0]
 
     operator.__name__ = operator.__qualname__ = name
@@ -68,6 +71,19 @@ def _result_type(name: str, x: Array) -> jax.ShapeDtypeStruct:
     )
 
 
-def _weakened(x: Array, y: Array) -> Array:
-    """`y`, weakly typed as `x` is. A bitcast loses that, and an indexed update keeps it."""
-    return (x if x.dtype == y.dtype else x * 1.0).at[...].set(y)
+def _weakened(y: Array) -> Array:
+    """`y`, weakly typed. `full_like` is the one public cast to a weak type, and takes scalars."""
+    cast: Callable[[Array], Array] = functools.partial(lax.full_like, np.zeros((), y.dtype).item())
+    for _ in y.shape:
+        cast = jax.vmap(cast)
+    with jax.enable_x64(_has_64_bits(y)):
+        return cast(y)
+
+
+def _has_64_bits(x: Array) -> bool:
+    return x.dtype in (np.int64, np.uint64, np.float64, np.complex128)
+
+
+def keeping_64_bits(x: Array) -> contextlib.AbstractContextManager[Any]:
+    """An array made while x64 was on keeps its type after that, and must not be narrowed here."""
+    return jax.enable_x64(jax.enable_x64.value or _has_64_bits(x))

@@ -25,6 +25,16 @@ def _times(factor: float, y: Array) -> Array:
     return y * y.dtype.type(factor)
 
 
+def _finite(x: Array) -> Array:
+    """For a factor whose partner vanishes at infinity, and faster."""
+    return jnp.where(jnp.isinf(x), x.dtype.type(0), x)
+
+
+def _cubed(factor: Array, y: Array) -> Array:
+    """factor · y³, in an order that neither overflows nor underflows early."""
+    return factor * y * y * y
+
+
 SLOPES: dict[str, Callable[[Array, Sibling], Array]] = {
     "sin": lambda x, f: f("cos"),
     "cos": lambda x, f: -f("sin"),
@@ -35,17 +45,17 @@ SLOPES: dict[str, Callable[[Array, Sibling], Array]] = {
     "cospi_slope": lambda x, f: _times(-(math.pi**2), f("cospi")),
     "asin": lambda x, f: f("asin_slope"),
     "acos": lambda x, f: -f("asin_slope"),
-    "asin_slope": lambda x, f: x * f("asin_slope") * f("asin_slope") * f("asin_slope"),
+    "asin_slope": lambda x, f: _cubed(x, f("asin_slope")),
     "atan": lambda x, f: f("atan_slope"),
-    "atan_slope": lambda x, f: _times(-2, x * f("atan_slope")) * f("atan_slope"),
+    "atan_slope": lambda x, f: _times(-2, _finite(x) * f("atan_slope")) * f("atan_slope"),
     "sinh": lambda x, f: f("cosh"),
     "cosh": lambda x, f: f("sinh"),
     "tanh": lambda x, f: f("tanh_slope"),
     "tanh_slope": lambda x, f: _times(-2, f("tanh")) * f("tanh_slope"),
     "asinh": lambda x, f: f("asinh_slope"),
-    "asinh_slope": lambda x, f: -x * f("asinh_slope") * f("asinh_slope") * f("asinh_slope"),
+    "asinh_slope": lambda x, f: _cubed(-_finite(x), f("asinh_slope")),
     "acosh": lambda x, f: f("acosh_slope"),
-    "acosh_slope": lambda x, f: -x * f("acosh_slope") * f("acosh_slope") * f("acosh_slope"),
+    "acosh_slope": lambda x, f: _cubed(-_finite(x), f("acosh_slope")),
     "atanh": lambda x, f: f("atanh_slope"),
     "atanh_slope": lambda x, f: _times(2, x * f("atanh_slope")) * f("atanh_slope"),
     "square": lambda x, f: x + x,

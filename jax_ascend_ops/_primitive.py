@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -20,6 +21,9 @@ from jax_ascend_ops._dispatch import Platform
 
 class Operation(Protocol):
     """A hashable elementwise function whose results are shaped and typed as its first operand."""
+
+    @property
+    def name(self) -> str: ...
 
     @property
     def result_count(self) -> int: ...
@@ -42,8 +46,13 @@ _jitted = jax.jit(bind, static_argnums=0)
 
 
 def _evaluate(*operands: Array, operation: Operation) -> Sequence[Array]:
-    with jax.disable_jit(False):
-        return _jitted(operation, *operands)
+    # On finding a NaN, `jit` reruns its function eagerly, which would lead back here for ever.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = _jitted(operation, *operands)
+    for flag, test, word in (jax.debug_nans, jnp.isnan, "nan"), (jax.debug_infs, jnp.isinf, "inf"):
+        if flag.value and any(test(y).any() for y in results):
+            raise FloatingPointError(f"invalid value ({word}) encountered in {operation.name}")
+    return results
 
 
 def _types(first: Any, *_: Any, operation: Operation) -> list[Any]:

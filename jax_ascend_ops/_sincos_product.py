@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._calls import SocLike, checked_call
+from jax_ascend_ops._calls import SocLike, checked_call, keeping_64_bits
 from jax_ascend_ops._contract import DEFAULT_MODE, Mode
 from jax_ascend_ops._derivatives import Call
 
@@ -26,8 +26,8 @@ def sincos_product(
 
     Args:
       a: Floats, or integers, which are used exactly. A NumPy or Python number keeps its 64 bits
-        even with x64 off, provided that it is not an argument of an enclosing `jit`, which would
-        round it first: close over it.
+        even with x64 off, unless it is an argument of an enclosing `jit`, `vmap`, `grad` or
+        the like, which would round it first: close over it.
       b: The same.
       mode: "high_precision", "portable" or "high_performance".
       soc: An Ascend chip's name or a `tiling.Soc`, to run in its per-core blocks.
@@ -49,7 +49,7 @@ def _carried(x: Any) -> tuple[Any, ...]:
         x = jnp.asarray(x)
     dtype = np.asarray(x).dtype if concrete else x.dtype if isinstance(x, Array) else None
     if dtype is None or not jnp.isdtype(dtype, ("bool", "integral", "real floating")):
-        found = type(x).__name__ if dtype is None else dtype
+        found = dtype if isinstance(x, (np.ndarray, Array)) else f"this {type(x).__name__}"
         raise TypeError(
             f"sincos_product takes real arrays or scalars of up to 64 bits, not {found}"
         )
@@ -57,7 +57,7 @@ def _carried(x: Any) -> tuple[Any, ...]:
         return "float32", x
     if dtype.itemsize == 4 or not concrete:
         return dtype.name, x
-    x = np.asarray(x, dtype.newbyteorder("="))
+    x = np.asarray(x)
     with np.errstate(over="ignore"):
         rounded = x if jax.enable_x64.value else x.astype(np.float32)
     return dtype.name, rounded, *_halves(x.view(np.uint64))
@@ -74,13 +74,15 @@ def _words(dtype: str, x: Array, *halves: Array) -> list[Array]:
     x = lax.stop_gradient(x)
     if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
         x = compiler.opaque(x)
-    pattern = lax.bitcast_convert_type(x.astype(dtype), f"uint{8 * np.dtype(dtype).itemsize}")
-    return _halves(pattern) if pattern.dtype == np.uint64 else [pattern]
+    with keeping_64_bits(x):
+        pattern = lax.bitcast_convert_type(x.astype(dtype), f"uint{8 * np.dtype(dtype).itemsize}")
+        return _halves(pattern) if pattern.dtype == np.uint64 else [pattern]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _sincos_product(call: Call, a: list[Array], b: list[Array]) -> Any:
-    dtype = np.float64 if np.float64 in (a[0].dtype, b[0].dtype) else np.float32
+    double = jax.enable_x64.value and np.float64 in (a[0].dtype, b[0].dtype)
+    dtype = np.float64 if double else np.float32
     # The rounded product is never computed. It lends the results its shape and its derivative.
     rounded = a[0].astype(dtype) * b[0].astype(dtype)
     words = [*_words(call.formats[0], *a), *_words(call.formats[1], *b)]

@@ -82,6 +82,14 @@ class TransformationsTest(parameterized.TestCase):
             jax.vmap(scale, (None, 1))(2.0, np.outer(X, w)), 2 * np.outer(w, X)
         )
 
+    @parameterized.product(dtype=["bfloat16", "float16"], wrap=[lambda f: f, jax.jit])
+    def test_a_narrow_closures_gradient_is_summed_in_float32(self, dtype, wrap):
+        def total(w):
+            scaled = ops.blockwise(lambda t: t * w, tile_size=8)(jnp.ones(2**15, dtype))
+            return scaled.astype(np.float32).sum()
+
+        self.assertEqual(wrap(jax.grad(total))(jnp.ones((), dtype)), 2**15)
+
     def test_second_derivative(self):
         gradient = jax.grad(lambda x: ops.blockwise(lambda t: t**3, PLAN)(x).sum())
         _, second = jax.jvp(gradient, (X,), (np.ones_like(X),))

@@ -1,8 +1,8 @@
 """The `accuracy` command."""
 
 import contextlib
-import io
 import importlib
+import io
 import json
 import pathlib
 import sys
@@ -19,6 +19,10 @@ QUICK = "--stride=1048577"
 
 def lopsided_trunc(x):
     return jnp.where(x == -2, -2.0000002, jnp.trunc(x))
+
+
+def eight_at_most(x):
+    return jnp.cos(x)[:8]
 
 
 def accuracy(*arguments):
@@ -68,6 +72,7 @@ class AccuracyTest(parameterized.TestCase):
         (["cos", "--samples=3"], "use --stride"),
         (["cos", "--impl=jax.numpy:cosine"], "cosine"),
         (["cos", "--impl=jax.numpy:pi"], "not callable"),
+        (["cos", QUICK, f"--impl={__name__}:eight_at_most"], "cannot use --impl"),
         (["sincos", "--impl=jax.numpy:cos"], "1 results, not 2"),
         (["cos", "--plot=error.doc"], ".png"),
         (["cos", "--plot=no/such/folder.png"], "folder that exists"),

@@ -59,6 +59,11 @@ class CheckTest(parameterized.TestCase):
         self.assertAlmostEqual(result["cann"]["mere"] * 24 * 2**20, 1, places=6)
         self.assertEqual(check("trunc", "x.npy", "y.npy", "--max-ulp=8")[0], 0)
 
+    def test_bfloat16_bits_saved_as_signed_integers(self):
+        for name, array in zip("xy", dump("bfloat16"), strict=True):
+            np.save(name, array.view(np.int16))
+        self.assertEqual(check("cos", "x.npy", "y.npy", "--dtype=bfloat16")[0], 0)
+
     def test_a_nan_fails_canns_test(self):
         x, y = dump("float16")
         y[0, 0] = np.nan
@@ -88,6 +93,8 @@ class CheckTest(parameterized.TestCase):
         (["none.npy"], "none.npy is empty"),
         (["cut.npy"], "cut.npy is truncated"),
         (["cut_header.npy"], "cut_header.npy is truncated"),
+        (["damaged.npy"], "damaged.npy is truncated, or is not a .npy"),
+        (["eight.npy"], "view(np.uint8)"),
         (["cut.bin", "--dtype=float32"], "cut.bin is truncated"),
         (["cut.bin"], "needs --dtype"),
         (["renamed.bin", "--dtype=float32"], ".npy header"),
@@ -108,11 +115,12 @@ class CheckTest(parameterized.TestCase):
         arrays = {"x": x, "none": x[:0], "short": x[:2], "transposed": x.T}
         arrays |= {"half": x.astype("f2"), "objects": x.astype(object)}
         arrays |= {"integers": x.astype("i4"), "brain": x.astype("bfloat16")}
-        for name, array in arrays.items():
+        for name, array in (arrays | {"eight": x.astype("float8_e5m2")}).items():
             np.save(name, array)
         whole = pathlib.Path("x.npy").read_bytes()
         contents = {"empty.npy": b"", "cut.npy": whole[:-4], "cut_header.npy": whole[:40]}
         contents |= {"cut.bin": x.tobytes()[:-1], "renamed.bin": whole, "y.csv": b"1,2"}
+        contents |= {"damaged.npy": whole.replace(b"(4, 6)", b"(4, 6 ")}
         for name, content in contents.items():
             pathlib.Path(name).write_bytes(content)
         status, out, err = check("cos", "x.npy", *arguments)

@@ -46,7 +46,7 @@ class PlanTest(parameterized.TestCase):
         self.assertEqual(report["load_balance"], 1 / 8)
 
     def test_changed_chip_and_scratch_from_a_flagfile(self):
-        Path("flags").write_text("--soc=Ascend950\n--cores=56\n--scratch_bytes=1000\n")
+        Path("flags").write_text("--soc=Ascend950\n--cores=56\n--scratch-bytes=1000\n")
         report = json.loads(run("plan", "cosh", "1000000", "--flagfile=flags", "--json")[1])
         self.assertEqual(report["soc"], {"name": "Ascend950", "cores": 56, "buffer_bytes": 253952})
         self.assertEqual(report["tile_size"], 96)
@@ -60,7 +60,7 @@ class PlanTest(parameterized.TestCase):
         self.assertEqual(Path(name).read_bytes()[: len(magic)], magic)
 
     def test_a_chips_name_is_plotted_as_text(self):
-        chip = (r"--soc=$\nope$ <b>", "--cores=2", "--buffer_bytes=4096")
+        chip = (r"--soc=$\nope$ <b>", "--cores=2", "--buffer-bytes=4096")
         with matplotlib.rc_context({"svg.fonttype": "none"}):
             self.assertEqual(run("plan", "cos", "999", *chip, "--plot=a.svg")[0], 0)
         self.assertIn(r"on $\nope$ &lt;b&gt;</text>", Path("a.svg").read_text())
@@ -103,7 +103,7 @@ class PlanTest(parameterized.TestCase):
         ):
             _cli.run(["plan", "--help"])
         self.assertEqual(exit.exception.code, 0)
-        self.assertIn("--scratch_bytes", out.getvalue())
+        self.assertIn("--scratch-bytes", out.getvalue())
 
     def test_as_a_module_with_no_global_flags_and_no_extras(self):
         script = (

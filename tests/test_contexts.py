@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
+from jax.experimental import checkify
 
 from tests import support
 
@@ -90,6 +91,20 @@ class PlacementTest(parameterized.TestCase):
         x = np.float32([1, 3e38] if name == "acosh" else [0, 1e-40, 0.5, -1])
         with jax.debug_nans(True), jax.disable_jit():
             self.assertFalse(np.isnan(support.operator(name)(x)).any())
+
+
+class DebuggingTest(parameterized.TestCase):
+    @parameterized.product(wrap=[lambda f: f, jax.jit], soc=[None, "Ascend310P1"])
+    def test_a_real_nan_or_infinity_is_traced_to_its_operator(self, wrap, soc):
+        with jax.debug_nans(True), self.assertRaisesRegex(FloatingPointError, r"nan\).* asin"):
+            wrap(support.operator("asin", soc=soc))(np.float32(2)).block_until_ready()
+        with jax.debug_infs(True), self.assertRaisesRegex(FloatingPointError, r"inf\).* cosh"):
+            wrap(support.operator("cosh", soc=soc))(np.float32(100)).block_until_ready()
+
+    def test_checkify_takes_weak_types(self):
+        error, y = checkify.checkify(support.operator("cos"), checkify.all_checks)(jnp.full(3, 0.5))
+        self.assertIsNone(error.get())
+        np.testing.assert_allclose(y, np.cos(0.5), rtol=1e-7)
 
 
 if __name__ == "__main__":

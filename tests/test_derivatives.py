@@ -109,6 +109,10 @@ class HigherDerivativeTest(parameterized.TestCase):
                 exact = [float(mp.diff(SLOPES[name], float(v), order)) for v in x]
             np.testing.assert_allclose(got, exact, rtol=3e-6, atol=1e-6)
 
+    @parameterized.parameters(ops.atan, ops.asinh, ops.acosh, ops.tanh)
+    def test_the_second_vanishes_at_infinity(self, fn):
+        self.assertEqual(jax.grad(jax.grad(fn))(np.inf), 0)
+
     def test_sincos(self):
         x = support.in_domain("sincos")
 

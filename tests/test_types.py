@@ -51,6 +51,15 @@ class PromotionTest(parameterized.TestCase):
             self.assertEqual(ops.square(np.array(values, dtype)).tolist(), wrapped)
             self.assertEqual(ops.trunc(np.array(values, dtype)).tolist(), values)
 
+    def test_an_array_made_with_x64_keeps_its_bits_without(self):
+        with jax.enable_x64(True):
+            x, n = jnp.asarray(np.float64([1e10 + 1])), jnp.asarray(np.int64([1048575]))
+        np.testing.assert_allclose(ops.cos(x), np.cos(1e10 + 1), rtol=1e-15)
+        self.assertEqual(ops.square(n).tolist(), [1048575**2])
+        for mode in support.MODES:
+            sines = [ops.sincos_product(a, 0.125, mode=mode)[0] for a in (x, n)]
+            np.testing.assert_allclose(sines, np.sin([[(1e10 + 1) / 8], [1048575 / 8]]), atol=1e-7)
+
 
 class ErrorTest(parameterized.TestCase):
     @parameterized.product(name=["cos", "square"], x=[[1.0], (1.0, 2.0), None, "1", {"a": 1.0}])

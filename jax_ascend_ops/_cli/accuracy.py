@@ -1,10 +1,11 @@
 """Measure an operator's error on every input, and hold it to its bound."""
 
 import argparse
+import contextlib
 import json
 import pathlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -62,24 +63,23 @@ def _blank_figure(path: pathlib.Path) -> Any:
     return figure
 
 
-def _imported(spec: str, dtype: np.dtype, results: int) -> Callable[[jax.Array], Any]:
-    """The user's function, tried once so that its faults are told apart from a broken bound."""
+@contextlib.contextmanager
+def _blaming(spec: str | None) -> Iterator[None]:
+    """Reports a fault of the user's function as bad input, not as a broken bound."""
     try:
-        fn = pkgutil.resolve_name(spec)
-        judge.evaluate(fn, np.ones(8, dtype), results)
+        yield
     except Exception as error:
+        if spec is None:
+            raise
         raise ValueError(
             f"cannot use --impl={spec}, which must be an importable MODULE:NAME that maps an "
             f"array to an array: {type(error).__name__}: {error}"
         ) from None
-    return fn
 
 
 def _measure(
-    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype
+    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype, tqdm: Any
 ) -> tally.SweepResult:
-    tqdm = extras.require("tqdm", "the progress bar").tqdm
-    extras.require("gmpy2", "the precise reference")
     parts = references.resolve(args.op)
     options = {"desc": args.op, "unit": "", "unit_scale": True, "leave": False, "disable": None}
     if dtype == np.float32:
@@ -119,15 +119,19 @@ def main(args: argparse.Namespace) -> int:
     _check_arguments(args, dtype)
     figure = _blank_figure(args.plot) if args.plot else None
     mode = args.mode or _contract.DEFAULT_MODE
-    if args.impl is None:
-        fn = terms.public_operator(args.op, mode)
-    else:
-        fn = _imported(args.impl, dtype, len(references.part_names(args.op)))
+    tqdm = extras.require("tqdm", "the progress bar").tqdm
+    extras.require("gmpy2", "the precise reference")
     conditions = terms.terms_for(args.op, mode, dtype, args.allow_flush)
     platform = jax.default_backend()
     bound = _contract.bound(args.op, mode, dtype, platform)
 
-    result = _measure(args, terms.Candidate(fn, conditions), dtype)
+    with _blaming(args.impl):
+        if args.impl is None:
+            fn = terms.public_operator(args.op, mode)
+        else:
+            fn = pkgutil.resolve_name(args.impl)
+            judge.evaluate(fn, np.ones(8, dtype), len(references.part_names(args.op)))
+        result = _measure(args, terms.Candidate(fn, conditions), dtype, tqdm)
 
     breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
     exhaustive = dtype != np.float64 and (args.stride or 1) == 1

@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", default="float32", help="the input's dtype (%(default)s)")
     parser.add_argument(
         "--soc",
-        help="the chip's name (Ascend910B1); any label, with both --cores and --buffer_bytes",
+        help="the chip's name (Ascend910B1); any label, with both --cores and --buffer-bytes",
     )
     parser.add_argument("--cores", type=int, help="replaces the chip's number of vector cores")
-    parser.add_argument("--buffer_bytes", type=int, help="replaces the size of the chip's buffer")
+    parser.add_argument("--buffer-bytes", type=int, help="replaces the size of the chip's buffer")
     parser.add_argument(
-        "--scratch_bytes", type=int, help="for hyperbolic operators (half of the buffer)"
+        "--scratch-bytes", type=int, help="for hyperbolic operators (half of the buffer)"
     )
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument(

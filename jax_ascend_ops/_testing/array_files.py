@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import pathlib
+import tokenize
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +59,12 @@ def _open_raw(path: pathlib.Path, length: int, dtype: np.dtype | None) -> ArrayF
 def _open_npy(path: pathlib.Path, dtype: np.dtype | None) -> ArrayFile:
     try:
         array = npy.open_memmap(path, mode="r")
-    except ValueError as error:
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        if "'<f1'" in str(error):
+            raise ValueError(
+                f"{path} holds float8_e5m2, which NumPy writes but cannot read; "
+                "save its .view(np.uint8), and pass --dtype=float8_e5m2"
+            ) from None
         raise ValueError(f"{path} is truncated, or is not a .npy of numbers: {error}") from None
     stored = array.dtype
     if stored.kind == "f" and stored.itemsize <= 8:
@@ -66,7 +72,7 @@ def _open_npy(path: pathlib.Path, dtype: np.dtype | None) -> ArrayFile:
         if dtype is not None and dtype != own:
             raise ValueError(f"{path} holds {own}, but --dtype is {dtype}")
         dtype = own
-    elif stored.kind not in "uV" or stored.names:
+    elif stored.kind not in "iuV" or stored.names:
         raise ValueError(f"{path} holds {stored}; only real floating-point types can be judged")
     elif dtype is None or dtype.itemsize != stored.itemsize:
         raise ValueError(

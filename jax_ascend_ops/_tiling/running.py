@@ -103,10 +103,14 @@ def map_tiles(
     """Applies `fn` to the tiles of 1-D arrays, and joins its results along their first axis."""
     if arrays[0].size == 0:
         return fn(*arrays)
-    types = jax.eval_shape(fn, *(x[: min(tile_size, blocks[0].size)] for x in arrays))
+    sizes = [group.block_size for group in _groups(blocks)]
+    longest = min(max(sizes), tile_size)
+    lengths = dict.fromkeys([longest, *(size % tile_size for size in sizes)])
+    versions = {n: _with_wide_closure(fn, [x[:n] for x in arrays]) for n in lengths if n}
+    types = jax.eval_shape(versions[longest], *(x[:longest] for x in arrays))
 
     def run_tile(*tiles: jax.Array) -> PyTree:
-        return jax.tree.map(_widen, fn(*map(_narrow, tiles, arrays)))
+        return jax.tree.map(_widen, versions[tiles[0].size](*map(_narrow, tiles, arrays)))
 
     def run_block(*block: jax.Array) -> PyTree:
         size = block[0].size
@@ -122,6 +126,16 @@ def map_tiles(
         for group in _groups(blocks)
     ]
     return jax.tree.map(_narrow, _join(parts), types)
+
+
+def _with_wide_closure(fn: Callable[..., PyTree], example: Arrays) -> Callable[..., PyTree]:
+    """`fn` for tiles like `example`, with the narrow floats that it closes over held as float32.
+
+    Their gradients are summed from tile to tile, and a bfloat16 sum stalls after 256 terms.
+    """
+    converted, closure = jax.closure_convert(fn, *example)
+    wide = [x.astype(jnp.float32) if x.dtype.itemsize < 4 else x for x in closure]
+    return lambda *tiles: converted(*tiles, *map(_narrow, wide, closure))
 
 
 def _map_rows(fn: Callable[..., PyTree], length: int, arrays: Sequence[jax.Array]) -> PyTree:
