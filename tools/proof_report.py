@@ -1,11 +1,12 @@
 """Turns the proof's records into the tables and the plot of docs/accuracy.md."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 from jax_ascend_ops import _contract
 from jax_ascend_ops._testing import plot
 from tools import proof_records
+from tools.markdown import table
 from tools.proof_records import ACCELERATOR, JNP, Configuration, Key, Record
 
 PAGE = proof_records.ROOT / "docs" / "accuracy.md"
@@ -15,10 +16,6 @@ MARKER = "<!-- Everything below is written by `python -m tools.prove`. -->"
 Records = dict[Key, Record]
 
 _COLUMNS = (*_contract.MODES, *(mode + ACCELERATOR for mode in _contract.MODES), JNP)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def _bounds_table() -> str:
@@ -36,7 +33,7 @@ def _bounds_table() -> str:
         row = (domain, *(cell(name, mode) for mode in _contract.MODES))
         groups.setdefault(row, []).append(f"`{name}`")
     rows = [(", ".join(names), *row) for row, names in groups.items()]
-    return _table(["operators", "domain", *(f"`{mode}`" for mode in _contract.MODES)], rows)
+    return table(["operators", "domain", *(f"`{mode}`" for mode in _contract.MODES)], rows)
 
 
 def _shown_columns(records: Records, dtype: str) -> list[str]:
@@ -75,7 +72,7 @@ def _results_table(records: Records, dtype: str, cell: Callable[[Record], str]) 
         found = [records.get(Key(name, dtype, column)) for column in columns]
         if any(found):
             rows.append([f"`{name}`", *(cell(record) if record else "–" for record in found)])
-    return _table(["operator", *map(_label, columns)], rows)
+    return table(["operator", *map(_label, columns)], rows)
 
 
 def _title(configuration: Configuration) -> str:
