@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -25,10 +26,11 @@ class Case:
         row = _contract.OPERATORS.get(self.name)
         if self.dtype.startswith("complex") or (row and row.family == "exact"):
             return _contract.MODES[:1]
+        portable_differs = self.dtype != "float64" and jax.default_backend() == "cpu"
         return [
             mode
             for mode in _contract.MODES
-            if not (mode == "portable" and self.dtype == "float64")
+            if (mode != "portable" or portable_differs)
             and not (mode == "high_performance" and self.huge)
         ]
 
@@ -39,7 +41,7 @@ class Case:
         if self.dtype.startswith("complex"):
             x = x + 1j * rng.permutation(x)
         x = x.astype(jnp.dtype(self.dtype))
-        return (x, rng.permutation(x)) if self.name == "sincos_product" else (x,)
+        return (x, np.roll(x, 1)) if self.name == "sincos_product" else (x,)
 
 
 def cases(name, dtype):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import matplotlib.figure
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import jax_ascend_ops as ops
 
@@ -27,6 +27,7 @@ def usual_table(positions):
 
 
 def main(_):
+    logging.set_verbosity(logging.WARNING)
     positions = np.arange(POSITIONS.value, dtype=np.int32)
     angles = positions[:, None] * FREQUENCIES  # In float64, good to 1e-10 at 2^20 positions.
     truth = np.sin(angles), np.cos(angles)

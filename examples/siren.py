@@ -5,7 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import matplotlib.figure
-from absl import app, flags
+from absl import app, flags, logging
 
 import jax_ascend_ops as ops
 
@@ -60,6 +60,7 @@ def train(layers, points, target, steps):
 
 
 def main(_):
+    logging.set_verbosity(logging.WARNING)
     axis = jnp.linspace(-1, 1, SIDE)
     points = jnp.stack(jnp.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     target = picture(points)

@@ -28,9 +28,13 @@ def cos_blockwise(shard):
     return ops.blockwise(jnp.cos, plan("cos", SHARD, "float32", CHIP))(shard)
 
 
+def cpu_mesh():
+    return jax.make_mesh((jax.device_count("cpu"),), ("chips",), devices=jax.devices("cpu"))
+
+
 def check_on_all_devices(fn):
     """`fn` is cos: checks its value and gradient on this process's shards."""
-    mesh = jax.make_mesh((jax.device_count(),), ("chips",))
+    mesh = cpu_mesh()
     sharding = NamedSharding(mesh, P("chips"))
     whole = np.linspace(-50, 50, SHARD * mesh.size, dtype=np.float32)
     x = jax.make_array_from_callback(whole.shape, sharding, lambda index: whole[index])
@@ -53,6 +57,7 @@ def check_on_all_devices(fn):
 
 
 def run_process(port, process_id):
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(
         f"127.0.0.1:{port}",
@@ -71,11 +76,11 @@ def run_process(port, process_id):
 class DistributedTest(parameterized.TestCase):
     @parameterized.named_parameters(("soc", cos_with_soc), ("blockwise", cos_blockwise))
     def test_eight_devices(self, fn):
-        self.assertEqual(jax.device_count(), 8)
+        self.assertEqual(cpu_mesh().size, 8)
         check_on_all_devices(fn)
 
     def test_gradient_of_a_replicated_parameter(self):
-        mesh = jax.make_mesh((8,), ("chips",))
+        mesh = cpu_mesh()
 
         @jax.shard_map(mesh=mesh, in_specs=(P(), P("chips")), out_specs=P("chips"))
         def scale(w, shard):

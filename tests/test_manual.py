@@ -11,6 +11,7 @@ import tempfile
 import jax
 from absl.testing import absltest, parameterized
 
+from benchmarks import report
 from jax_ascend_ops import _contract
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -49,6 +50,10 @@ class PageTest(parameterized.TestCase):
     @parameterized.parameters("README.md", "docs/operators.md", "docs/performance.md")
     def test_every_operator_is_named(self, page):
         self.assertEmpty([name for name in _contract.OPERATORS if f"`{name}`" not in read(page)])
+
+    def test_the_performance_page_is_what_its_data_give(self):
+        hint = "run python -m benchmarks.publish --render_only"
+        self.assertEqual(read("docs/performance.md"), report.page(), hint)
 
 
 class ProgramTest(absltest.TestCase):
