@@ -9,7 +9,7 @@ import statistics
 import matplotlib.figure
 import numpy as np
 
-from tools.markdown import table
+from tools.markdown import regenerated, table
 
 DATA = pathlib.Path(__file__).resolve().parents[1] / "docs" / "performance"
 PAGE, CHART = DATA.with_suffix(".md"), DATA.with_suffix(".png")
@@ -113,11 +113,12 @@ def overhead_cells():
     tenfold = load("tenfold")
     for title, rows in load("workloads").items():
         for row, large in itertools.zip_longest(rows, tenfold.get(title, [])):
-            if row["mode"] == "default":
-                name, memory = workload(row), np.divide(row["temporary_bytes"], 2**20)
-                yield name, f"{title}, compile", "{} / {}".format(*row["compile_ms"])
-                yield name, f"{title}, temporaries", "{:.1f} / {:.1f}".format(*memory)
-            if row["mode"] == "default" and large:
+            if row["mode"] != "default":
+                continue
+            name, memory = workload(row), np.divide(row["temporary_bytes"], 2**20)
+            yield name, f"{title}, compile", "{} / {}".format(*row["compile_ms"])
+            yield name, f"{title}, temporaries", "{:.1f} / {:.1f}".format(*memory)
+            if large:
                 growth = large["ms"] / row["ms"] / 10
                 peers = growth * large["times_faster"]["median"] / row["times_faster"]["median"]
                 yield name, f"{title}, growth", f"{growth:.1f} / {peers:.1f}"
@@ -126,7 +127,6 @@ def overhead_cells():
 def page():
     """docs/performance.md as it should be: its own introduction, then the generated part."""
     blocks = [
-        PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER,
         "## Whole programs",
         f"![Times faster than jnp in whole programs]({CHART.name})",
         "Times faster than `jnp`:",
@@ -149,7 +149,7 @@ def page():
         "The first one's time over the second's, so lower is better, and any temporary memory.",
         pivot("", cost_cells()),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return regenerated(PAGE, MARKER, blocks)
 
 
 def draw():

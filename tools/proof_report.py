@@ -6,7 +6,7 @@ from collections.abc import Callable
 from jax_ascend_ops import _contract
 from jax_ascend_ops._testing import plot
 from tools import proof_records
-from tools.markdown import table
+from tools.markdown import regenerated, table
 from tools.proof_records import ACCELERATOR, JNP, Configuration, Key, Record
 
 PAGE = proof_records.ROOT / "docs" / "accuracy.md"
@@ -104,7 +104,6 @@ def _section(configuration: Configuration, records: Records) -> list[str]:
 def page(published: dict[Configuration, Records]) -> str:
     """docs/accuracy.md as it should be: its own introduction, then the generated part."""
     blocks = [
-        PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER,
         "## Bounds",
         "The largest error allowed, in ULP, as 16 and 8 bits / float32 / float64.",
         _bounds_table(),
@@ -119,7 +118,7 @@ def page(published: dict[Configuration, Records]) -> str:
         ]
     for configuration, records in published.items():
         blocks += _section(configuration, records)
-    return "\n\n".join(blocks) + "\n"
+    return regenerated(PAGE, MARKER, blocks)
 
 
 def _draw(configuration: Configuration, records: Records) -> None:
