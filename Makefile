@@ -25,8 +25,8 @@ benchmark: $(VENV)/ready
 accuracy: $(VENV)/ready
 	$(RUN) tools.prove
 
-tables:
-	$(PYTHON) tools/generate_tables.py
+tables: $(VENV)/ready
+	$(RUN) tools.generate_tables
 
 wheel: $(VENV)/ready
 	$(RUN) pip wheel --no-deps --wheel-dir dist .

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """An operator on inputs that are uniform up to `reach`, or log-uniform from 1 if it is huge."""
+    """An operator on its typical inputs up to `reach`, or log-uniform ones from 1 if it is huge."""
 
     name: str
     dtype: str
@@ -19,40 +20,38 @@ class Case:
 
     @property
     def huge(self):
-        return self.reach > _contract.FAST_TRIG_LIMIT
+        return self.reach > _table.OPERATORS[self.name].fast_limit
 
     @property
     def modes(self):
-        row = _contract.OPERATORS.get(self.name)
-        if self.dtype.startswith("complex") or (row and row.family == "exact"):
-            return _contract.MODES[:1]
+        if self.dtype.startswith("complex"):
+            return [modes.DEFAULT_MODE]
         portable_differs = self.dtype != "float64" and jax.default_backend() == "cpu"
         return [
             mode
-            for mode in _contract.MODES
+            for mode in _table.OPERATORS[self.name].modes
             if (mode != "portable" or portable_differs)
             and not (mode == "high_performance" and self.huge)
         ]
 
     def inputs(self, size):
-        rng = np.random.default_rng(0)
-        low = 1 if self.name == "acosh" else -self.reach
+        operator, rng = _table.OPERATORS[self.name], np.random.default_rng(0)
+        low = max(operator.typical[0], -self.reach)
         x = self.reach ** rng.random(size) if self.huge else rng.uniform(low, self.reach, size)
         if self.dtype.startswith("complex"):
             x = x + 1j * rng.permutation(x)
-        x = x.astype(jnp.dtype(self.dtype))
-        return (x, np.roll(x, 1)) if self.name == "sincos_product" else (x,)
+        return tuple(np.roll(x.astype(jnp.dtype(self.dtype)), i) for i in range(operator.arity))
 
 
 def cases(name, dtype):
-    row = _contract.OPERATORS.get(name)
+    operator = _table.OPERATORS[name]
     if dtype.startswith("complex"):
-        return [Case(name, dtype, 10)] if row and row.takes_complex else []
-    if row is None and jnp.dtype(dtype).itemsize < 4:
+        return [Case(name, dtype, 10)] if operator.takes_complex else []
+    if operator.intake and jnp.dtype(dtype).itemsize < 4:
         return []
-    reach = {"asin": 1, "acos": 1, "atanh": 1, "tanh": 10, "cosh": 80, "sinh": 80}.get(name, 100)
-    found = [Case(name, dtype, min(reach, 10) if dtype == "float16" and reach == 80 else reach)]
-    if name in ("cos", "sin") and dtype in ("float32", "float64"):
+    reach = operator.typical[1]
+    found = [Case(name, dtype, min(reach, 10) if dtype == "float16" else reach)]
+    if operator.fast_limit < np.inf and operator.stands_for and dtype in ("float32", "float64"):
         found.append(Case(name, dtype, 3e38 if dtype == "float32" else 1e308))
     return found
 

@@ -14,10 +14,10 @@ from absl import flags
 
 import jax_ascend_ops as ops
 from benchmarks import cases, timing
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
 from jax_ascend_ops._testing import judge, references
 
-CHOICES = [*_contract.OPERATORS, "sincos_product"]
+CHOICES = list(_table.OPERATORS)
 NAMES = flags.DEFINE_list("operators", CHOICES, "The operators to time.")
 DTYPES = flags.DEFINE_list("dtypes", ["float32"], "Floating-point or complex types.")
 POWERS = flags.DEFINE_list("log2_sizes", ["10", "15", "20", "24"], "Sizes, as powers of two.")
@@ -44,7 +44,7 @@ def outside_candidates(name, x):
 
 def error_of(candidate, name, x):
     """The largest error among the first few results, in ULP; None where we have no reference."""
-    if name not in _contract.OPERATORS or x.dtype.kind == "c":
+    if name not in _table.UNARY or x.dtype.kind == "c":
         return None
     results = candidate.start()
     results = results if isinstance(results, tuple) else (results,)

@@ -7,39 +7,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import jax_ascend_ops as ops
-from jax_ascend_ops import _contract, _dispatch, testing
-from jax_ascend_ops._testing import inputs, references
+from jax_ascend_ops import _table, testing
+from jax_ascend_ops._core import modes
+from jax_ascend_ops._testing import inputs, references, terms
 
-ALL = list(_contract.OPERATORS)
-ROUNDING = [name for name in ALL if _contract.OPERATORS[name].family != "exact"]
-SINGLE_VALUED = [name for name in ROUNDING if name != "sincos"]
-COMPLEX = [name for name in ALL if _contract.OPERATORS[name].takes_complex]
-MODES = _contract.MODES
+OPERATORS = _table.OPERATORS
+ALL = list(_table.UNARY)
+ROUNDING = [name for name in ALL if not OPERATORS[name].exact]
+SINGLE_VALUED = [name for name in ROUNDING if not OPERATORS[name].parts]
+COMPLEX = [name for name in ALL if OPERATORS[name].takes_complex]
+MODES = modes.MODES
 ON_CPU = jax.default_backend() == "cpu"
 
-
-def operator(name, mode=_contract.DEFAULT_MODE, **options):
-    if name in ROUNDING:
-        options["mode"] = mode
-    return functools.partial(getattr(ops, name), **options)
+operator = _table.public_function
 
 
 def accelerator_kernel(name, mode):
-    """What an accelerator runs, on the device at hand and without `jit`."""
-
-    def kernel(x):
-        results = _dispatch.run(name, mode, "accelerator", x)
-        return results if len(results) > 1 else results[0]
-
-    return kernel
+    return terms.kernel_of(name, mode, "accelerator")
 
 
 def covered(name, mode, x):
     """The elements of `x` for which `mode` promises its bound."""
     with np.errstate(invalid="ignore"):
         size = np.abs(x.astype(np.float64))
-    return x[~(np.isfinite(size) & (size > _contract.OPERATORS[name].limit(mode)))]
+    return x[~(np.isfinite(size) & (size > _table.OPERATORS[name].limit(mode)))]
 
 
 def assert_within_bound(fn, name, mode, x, platform=None):
@@ -48,7 +39,7 @@ def assert_within_bound(fn, name, mode, x, platform=None):
         fn,
         name,
         covered(name, mode, x),
-        max_ulp=_contract.bound(name, mode, x.dtype, platform),
+        max_ulp=_table.OPERATORS[name].bound(mode, x.dtype, platform),
         allow_flush=references.may_flush(name, x.dtype),
     )
 
@@ -74,7 +65,9 @@ def float32_inputs():
 def in_domain(name, size=64, dtype=np.float32):
     """Ordinary arguments, away from the edges of the domain."""
     x = np.random.default_rng(1).uniform(-0.9, 0.9, size)
-    return (x + 2.5 if name == "acosh" else x).astype(dtype)
+    return (x + (OPERATORS[name].domain[0] + 1.5 if OPERATORS[name].domain[0] >= 0 else 0)).astype(
+        dtype
+    )
 
 
 def bit_patterns(x):

@@ -10,16 +10,16 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _contract, _dispatch, testing
-from jax_ascend_ops._arithmetic import constants
-from jax_ascend_ops._testing import inputs
+from jax_ascend_ops import _table, testing
+from jax_ascend_ops._arithmetic import fits
+from jax_ascend_ops._testing import inputs, terms
 from tests import support
 
 FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
 
 
 def modes_of(name):
-    return support.MODES if name in support.ROUNDING else support.MODES[:1]
+    return support.OPERATORS[name].modes
 
 
 class BoundTest(parameterized.TestCase):
@@ -71,37 +71,30 @@ class BoundTest(parameterized.TestCase):
             ):
                 self.assertLessEqual(np.abs(jax.jit(fn)(x)).max(), 1)
 
-    @parameterized.parameters(*(n for n in support.ALL if _contract.OPERATORS[n].symmetry))
+    @parameterized.parameters(*(n for n in support.ALL if _table.OPERATORS[n].symmetry))
     def test_symmetry_is_exact(self, name):
         x = support.float32_inputs()
         for mode in modes_of(name):
             plus, minus = np.split(np.asarray(support.operator(name, mode)(x)), 2)
-            mirrored = -plus if _contract.OPERATORS[name].symmetry == "odd" else plus
+            mirrored = -plus if _table.OPERATORS[name].symmetry == "odd" else plus
             number = ~np.isnan(plus)
             np.testing.assert_array_equal(
                 support.bit_patterns(minus[number]), support.bit_patterns(mirrored[number])
             )
 
     def test_a_damaged_coefficient_is_caught(self):
-        true_terms = constants.coefficients
+        true_terms = fits.coefficients
 
-        def damaged_terms(name, grade):
-            first, second, *rest = true_terms(name, grade)
+        def damaged_terms(fit, grade):
+            first, second, *rest = true_terms(fit, grade)
             return (first, second * (1 + Fraction(1, 2**27)), *rest)
 
-        kernel = _dispatch.KERNELS["cos"]
-        arithmetic = _dispatch.choose_arithmetic("high_precision", "cpu", np.dtype("float32"))
-
         def worst():
-            @jax.jit
-            def cosine(x):
-                with jax.enable_x64(True):
-                    return kernel(arithmetic, x)
-
+            cosine = jax.jit(terms.kernel_of("cos", "high_precision", "cpu"))
             return testing.sweep(cosine, "cos", low=0.25, high=0.26).max_ulp
 
         self.assertLess(worst(), 0.51)
-        with mock.patch.object(constants, "coefficients", damaged_terms):
+        with mock.patch.object(fits, "coefficients", damaged_terms):
             self.assertGreater(worst(), 0.51)
 
 

@@ -63,7 +63,7 @@ class AccuracyTest(parameterized.TestCase):
         self.assertEqual(path.read_bytes()[:4], b"\x89PNG")
 
     @parameterized.parameters(
-        (["cosine"], "choose from cos"),
+        (["cosine"], "choose from acos"),
         (["cos", "--mode=fast"], "high_performance"),
         (["trunc", "--mode=portable"], "takes no --mode"),
         (["cos", "--dtype=complex64"], "choose from float64"),

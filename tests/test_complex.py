@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _contract, testing
+from jax_ascend_ops import _table, testing
 from jax_ascend_ops._testing import inputs
 from tests import support
 
@@ -65,7 +65,7 @@ class AccuracyTest(parameterized.TestCase):
         for got, exact in zip((w.real, w.imag), exact_parts(name, z), strict=True):
             error = testing.ulp_error(got, exact, allow_flush=True)
             self.assertLessEqual(
-                error.max(), _contract.bound(name, mode, z.dtype), z[error.argmax()]
+                error.max(), _table.OPERATORS[name].bound(mode, z.dtype), z[error.argmax()]
             )
 
     @parameterized.product(

@@ -1,34 +1,52 @@
-"""Derivatives, against mpmath."""
+"""Derivatives, against differences of each operator's independent reference."""
 
+import functools
+
+import gmpy2
 import jax
 import jax.numpy as jnp
-import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 from jax.experimental import jet
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _contract, testing
+from jax_ascend_ops import _table, testing
+from jax_ascend_ops._core import modes, promotion
+from jax_ascend_ops._testing import known, references
 from tests import support
 
-SLOPES = {
-    "sin": mp.cos,
-    "cos": lambda x: -mp.sin(x),
-    "tan": lambda x: mp.sec(x) ** 2,
-    "sinpi": lambda x: mp.pi * mp.cospi(x),
-    "cospi": lambda x: -mp.pi * mp.sinpi(x),
-    "asin": lambda x: 1 / mp.sqrt(1 - x * x),
-    "acos": lambda x: -1 / mp.sqrt(1 - x * x),
-    "atan": lambda x: 1 / (1 + x * x),
-    "sinh": mp.cosh,
-    "cosh": mp.sinh,
-    "tanh": lambda x: mp.sech(x) ** 2,
-    "asinh": lambda x: 1 / mp.sqrt(x * x + 1),
-    "acosh": lambda x: 1 / mp.sqrt(x * x - 1),
-    "atanh": lambda x: 1 / (1 - x * x),
-    "square": lambda x: 2 * x,
-}
+# Enough for a difference quotient to resolve a slope at the bottom of float64's range.
+MPFR = gmpy2.context(precision=2800)
+
+
+def exact_derivative(name, point, operands):
+    """Each result's derivative along `operands` in turn, by central differences in MPFR."""
+    if not operands:
+        return references.precise_results(name, MPFR, *point)
+    i, *others = operands
+    with gmpy2.context(MPFR):
+        x = gmpy2.mpfr(point[i])
+        step = gmpy2.mul_2exp(min(abs(x), gmpy2.mpfr(1)) or gmpy2.mpfr(1), -200)
+        above, below = (
+            exact_derivative(name, [*point[:i], at, *point[i + 1 :]], others)
+            for at in (x + step, x - step)
+        )
+        return [(gmpy2.mpfr(a) - b) / (2 * step) for a, b in zip(above, below, strict=True)]
+
+
+def exact_pairs(name, xs, operands):
+    """For each result, that derivative at every point, as (high, low)."""
+    points = zip(*(x.astype(float).tolist() for x in xs), strict=True)
+    for values in zip(*(exact_derivative(name, p, operands) for p in points), strict=True):
+        high = np.array(list(map(float, values)))
+        low = [float(v - h) if np.isfinite(h) else 0 for v, h in zip(values, high, strict=True)]
+        yield high, np.array(low)
+
+
+def along(fn, operand, result, xs):
+    """One result, as a function of one operand."""
+    return lambda x: jax.tree.leaves(fn(*xs[:operand], x, *xs[operand + 1 :]))[result]
 
 
 def derivative(fn):
@@ -39,6 +57,13 @@ def forward_derivative(fn):
     return lambda x: jax.jvp(fn, (x,), (jnp.ones_like(x),))[1]
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def three_derivatives(fn, x):
+    first = derivative(fn)
+    second = forward_derivative(first)
+    return first(x), second(x), derivative(second)(x)
+
+
 def hard_arguments(name, dtype):
     """Every magnitude, the tails, and both sides of 1, strictly inside the domain."""
     rng, info = np.random.default_rng(0), jnp.finfo(dtype)
@@ -47,27 +72,39 @@ def hard_arguments(name, dtype):
     tails = rng.uniform(0, min(info.maxexp * 0.69, 1e3), 200)
     x = np.concatenate([1 - steps, 1 + steps, spread, tails, rng.uniform(0, 3, 300)])
     x = (x * rng.choice([-1, 1], x.size)).astype(dtype)
-    low, high = _contract.OPERATORS[name].domain
+    low, high = _table.OPERATORS[name].domain
     return x[(x > low) & (x < high)]
 
 
 class FirstDerivativeTest(parameterized.TestCase):
-    @parameterized.product(name=list(SLOPES), dtype=["float16", "float32", "float64"])
+    @parameterized.product(name=support.ALL, dtype=["float16", "float32", "float64"])
     def test_within_the_bound(self, name, dtype):
-        for mode in support.MODES if dtype == "float32" else support.MODES[::2]:
-            x = support.covered(name, mode, hard_arguments(name, dtype))
-            if name in ("cosh", "sinh", "tanh"):
-                x = x[np.abs(x) < 1e4]
-            with mp.workprec(200):
-                exact = [SLOPES[name](mp.mpf(float(v))) for v in x]
-                high = np.array([float(v) for v in exact])
-                low = np.array([float(v - float(v)) if abs(v) < 1e308 else 0 for v in exact])
-            with jax.enable_x64(dtype == "float64"):
-                slope = jax.jit(derivative(support.operator(name, mode)))(x)
-            error = testing.ulp_error(slope, (high, low), allow_flush=dtype != "float16")
-            self.assertLessEqual(
-                error.max(), _contract.derivative_bound(mode), (mode, x[error.argmax()])
-            )
+        operator, x = support.OPERATORS[name], hard_arguments(name, dtype)
+        # MPFR's own exponent overflows far out, and a step has no slope at its edge.
+        x = x[np.abs(x) < 1e4] if known.KNOWN[operator.results[0].name].reach < 1e4 else x
+        x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
+        for result, exact in enumerate(exact_pairs(name, [x], [0])):
+            for mode in operator.modes if dtype == "float32" else operator.modes[::2]:
+                with jax.enable_x64(dtype == "float64"):
+                    fn = along(support.operator(name, mode), 0, result, [x])
+                    slope = jax.jit(derivative(fn))(x)
+                error = testing.ulp_error(slope, exact, allow_flush=dtype != "float16")
+                error[np.abs(x.astype(float)) > operator.limit(mode)] = 0
+                self.assertLessEqual(
+                    error.max(), modes.derivative_bound(mode), (mode, x[error.argmax()])
+                )
+
+    def test_a_small_cotangent_rescues_a_slope_that_overflows(self):
+        for fn, x, factor, expected in [
+            (ops.square, np.float32(2e38), 0.25, 1e38),
+            (ops.square, np.float32(2.0**-10), 2e38, 2e38 / 2**9),
+            (ops.square, np.complex64(2e38j), 0.25, 1e38j),
+            (ops.square, np.float16(40000), 0.25, 20000),
+            (ops.tan, np.float16(1.5703125), 2.0**-10, 2.0**-10 / np.cos(1.5703125) ** 2),
+        ]:
+            factor = x.dtype.type(factor)
+            for got in (*jax.vjp(fn, x)[1](factor), jax.jvp(fn, (x,), (factor,))[1]):
+                np.testing.assert_allclose(got, expected, rtol=4 * float(jnp.finfo(x.dtype).eps))
 
     def test_known_values(self):
         self.assertEqual(jax.grad(ops.tanh)(20.0), np.float32(1.6993417e-17))
@@ -100,14 +137,15 @@ class FirstDerivativeTest(parameterized.TestCase):
 
 
 class HigherDerivativeTest(parameterized.TestCase):
-    @parameterized.parameters(*SLOPES)
-    def test_to_third_order_forward_and_reverse(self, name):
-        x, fn = support.in_domain(name, 8), support.operator(name)
-        second = forward_derivative(derivative(fn))
-        for order, got in enumerate(jax.jit(lambda x: (second(x), derivative(second)(x)))(x), 1):
-            with mp.workprec(100):
-                exact = [float(mp.diff(SLOPES[name], float(v), order)) for v in x]
-            np.testing.assert_allclose(got, exact, rtol=3e-6, atol=1e-6)
+    @parameterized.parameters(*support.OPERATORS)
+    def test_to_third_order_in_each_operand_forward_and_reverse(self, name):
+        operator, x = support.OPERATORS[name], support.in_domain(name, 8)
+        xs = [np.roll(x, i) for i in range(operator.arity)]
+        for i, result in np.ndindex(operator.arity, len(operator.results)):
+            fn = along(support.operator(name), i, result, xs)
+            for order, got in enumerate(three_derivatives(fn, xs[i]), 1):
+                exact, _ = list(exact_pairs(name, xs, [i] * order))[result]
+                np.testing.assert_allclose(got, exact, rtol=3e-6, atol=1e-6 * (order > 1))
 
     @parameterized.parameters(ops.atan, ops.asinh, ops.acosh, ops.tanh)
     def test_the_second_vanishes_at_infinity(self, fn):

@@ -12,7 +12,7 @@ import jax
 from absl.testing import absltest, parameterized
 
 from benchmarks import report
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [str(p.relative_to(ROOT)) for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
@@ -49,7 +49,7 @@ class PageTest(parameterized.TestCase):
 
     @parameterized.parameters("README.md", "docs/operators.md", "docs/performance.md")
     def test_every_operator_is_named(self, page):
-        self.assertEmpty([name for name in _contract.OPERATORS if f"`{name}`" not in read(page)])
+        self.assertEmpty([name for name in _table.OPERATORS if f"`{name}`" not in read(page)])
 
     def test_the_performance_page_is_what_its_data_give(self):
         hint = "run python -m benchmarks.publish --render_only"

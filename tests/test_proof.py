@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _contract, testing
+from jax_ascend_ops import _table, testing
 from jax_ascend_ops._testing import references, sweeps, tally, terms
 from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
@@ -44,9 +44,7 @@ class PublishedTest(parameterized.TestCase):
             configuration
             for configuration, records in PUBLISHED.items()
             if all(
-                key in records
-                for name in _contract.OPERATORS
-                for key in configuration.keys(name, dtype)
+                key in records for name in _table.UNARY for key in configuration.keys(name, dtype)
             )
         ]
         self.assertNotEmpty(complete, "run make accuracy")
@@ -54,25 +52,25 @@ class PublishedTest(parameterized.TestCase):
     def test_an_exhaustive_record_counts_every_input(self):
         for records in PUBLISHED.values():
             for key, record in records.items():
-                if key.dtype == "float64" or _contract.OPERATORS[key.name].limit(key.mode) < np.inf:
+                if key.dtype == "float64" or _table.UNARY[key.name].limit(key.mode) < np.inf:
                     continue
                 count = 256 ** np.dtype(key.dtype).itemsize * len(references.part_names(key.name))
                 self.assertEqual(record["count"], count, key)
 
-    @parameterized.parameters(*_contract.OPERATORS)
-    def test_the_float32_kernels_are_the_ones_that_were_swept(self, name):
+    @parameterized.parameters(*_table.UNARY)
+    def test_the_kernels_are_the_ones_that_were_measured(self, name):
         here = Configuration.current()
         if here not in PUBLISHED:
             self.skipTest(f"nothing is published for {here}")
         for key, record in PUBLISHED[here].items():
-            if (key.name, key.dtype) == (name, "float32") and key.column != JNP:
+            if key.name == name and key.column != JNP:
                 self.assertEqual(
                     program_here(key),
                     record["program"],
                     f"{key} has changed; run python -m tools.prove {name}",
                 )
 
-    @parameterized.product(name=list(_contract.OPERATORS), dtype=["float32", "float64"])
+    @parameterized.product(name=list(_table.UNARY), dtype=["float32", "float64"])
     def test_the_worst_inputs_meet_their_bounds_here(self, name, dtype):
         worst = {
             float.fromhex(record["worst_input"])

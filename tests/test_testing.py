@@ -137,7 +137,7 @@ class AssertUlpTest(parameterized.TestCase):
             testing.assert_ulp(returning(math.e), reference, [1.0], max_ulp=0.3)
 
     @parameterized.parameters(
-        (jnp.cos, "cosine", [1.0], 1, ValueError, "choose from cos"),
+        (jnp.cos, "cosine", [1.0], 1, ValueError, "choose from acos, .*cos"),
         (jnp.cos, np.cos, [1.0], 1, TypeError, "Reference"),
         (jnp.cos, "cos", [1], 1, TypeError, "floating-point"),
         (jnp.cos, "cos", [], 1, ValueError, "empty"),

@@ -1,14 +1,13 @@
 """The references against one another and against mpmath, and the inputs that are tried."""
 
-import jax
 import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from jax_ascend_ops import _contract
-from jax_ascend_ops._testing import inputs, references, screens, ulp
+from jax_ascend_ops import _table
+from jax_ascend_ops._testing import inputs, known, references, ulp
 
-NAMES = [name for name, operator in _contract.OPERATORS.items() if not operator.parts]
+NAMES = [name for name, operator in _table.UNARY.items() if not operator.parts]
 IN_MPMATH = {"square": lambda x: x * x, "trunc": lambda x: mpmath.mpf(int(x))}
 
 
@@ -29,7 +28,7 @@ class ReferencesTest(parameterized.TestCase):
             far = np.abs(exact.high) > 2.0**129  # Any value that overflows float32 will do.
             np.testing.assert_array_equal(screened[far].astype("f4"), exact.high[far].astype("f4"))
         screened, exact = screened[~far], ulp.Exact(exact.high[~far], exact.tail[~far])
-        np.testing.assert_allclose(screened, exact.high, rtol=screens.RELATIVE_ERROR / 4)
+        np.testing.assert_allclose(screened, exact.high, rtol=known.RELATIVE_ERROR / 4)
         truth = ulp.rounded_to_odd(exact)
         numbers = np.isfinite(truth)
         np.testing.assert_array_equal(np.signbit(screened[numbers]), np.signbit(truth[numbers]))
@@ -43,9 +42,9 @@ class ReferencesTest(parameterized.TestCase):
         self.assert_screen_is_trustworthy(references.screened(reference, x), exact)
         for low, high, screen in reference.shortcuts:
             inside = (low <= np.abs(x)) & (np.abs(x) < high)
-            with self.subTest(low=low, high=high), jax.enable_x64(True):
+            with self.subTest(low=low, high=high), np.errstate(all="ignore"):
                 self.assert_screen_is_trustworthy(
-                    np.asarray(screen(x))[inside], ulp.Exact(exact.high[inside], exact.tail[inside])
+                    screen(x[inside]), ulp.Exact(exact.high[inside], exact.tail[inside])
                 )
 
     @parameterized.parameters(NAMES)
@@ -91,7 +90,7 @@ class InputsTest(parameterized.TestCase):
     @parameterized.parameters(("cos", 2047), ("atanh", 1023), ("acosh", 1024))
     def test_a_sample_is_seeded_and_covers_every_binade_of_the_domain(self, name, binades):
         x = inputs.sample(name, 200_000)
-        low, high = _contract.OPERATORS[name].domain
+        low, high = _table.UNARY[name].domain
         self.assertLen(x, 200_000)
         self.assertTrue(np.all((low <= x) & (x <= high)))
         self.assertGreaterEqual(np.unique(np.abs(x).view(np.int64) >> 52).size, binades)

@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 from hypothesis import strategies as st
 
 from jax_ascend_ops import tiling
-from jax_ascend_ops._contract import OPERATORS
+from jax_ascend_ops._table import OPERATORS
 from jax_ascend_ops.tiling import Block, Soc, plan
 
 CANN_TEST_CHIP = Soc("test", 64, 262144)

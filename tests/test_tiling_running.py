@@ -8,8 +8,9 @@ import numpy as np
 from absl.testing import parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._contract import OPERATORS
-from jax_ascend_ops._tiling import run_operator
+from jax_ascend_ops._table import OPERATORS
+from jax_ascend_ops._tiling import running
+from jax_ascend_ops._tiling.chips import resolve_soc
 from jax_ascend_ops.tiling import Soc
 
 # Tiles of 32 float32. Of 203 elements, its cores get 72, 72 and 59; of 197: 72, 64 and 61.
@@ -20,6 +21,10 @@ def assert_same_bits(actual, expected):
     for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert (a.shape, a.dtype) == (e.shape, e.dtype)
         assert np.asarray(a).tobytes() == np.asarray(e).tobytes()
+
+
+def run_operator(fn, name, soc, *arrays):
+    return running.run_operator(fn, OPERATORS[name].scheme, resolve_soc(soc), *arrays)
 
 
 def walk(fn, *arrays, name="cos", soc=CHIP):
@@ -89,7 +94,10 @@ class OperatorsTest(parameterized.TestCase):
 
         def run(**soc):
             fn = functools.partial(getattr(ops, name), **soc)
-            return jax.jit(lambda x: jax.jvp(fn, (x,), (jnp.ones_like(x),)))(x)
+            xs = (x, x[::-1])[: OPERATORS[name].arity]
+            return jax.jit(
+                lambda x, *rest: jax.jvp(lambda x: fn(x, *rest), (x,), (jnp.ones_like(x),))
+            )(*xs)
 
         assert_same_bits(run(soc=Soc("two cores", 2, 2048)), run())
 

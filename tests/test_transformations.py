@@ -1,11 +1,13 @@
 """vmap, checkpoint, sharding and export."""
 
+import itertools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
+from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jax_ascend_ops as ops
@@ -14,6 +16,18 @@ from tests import support
 COLLECTIVES = "all-reduce|all-gather|all-to-all|collective-permute"
 SIXTY_FOUR_BITS = r"[<x](f|i|ui)64>"
 ROWS = PartitionSpec("rows")
+# Arithmetic that IEEE 754 rounds correctly, operations on bits, and moving data.
+BASIC = """
+    abs add and bitcast_convert broadcast_in_dim compare complex constant convert
+    count_leading_zeros divide floor fma gather imag iota is_finite maximum minimum multiply negate
+    not optimization_barrier or real reduce reduce_precision reshape return select shift_left
+    shift_right_arithmetic shift_right_logical sqrt subtract xor
+"""
+
+
+def borrowed_operations(text):
+    used = set(re.findall(r"(?<![#!])\b(?:stablehlo|chlo)\.\w+", text))
+    return used - {f"stablehlo.{name}" for name in BASIC.split()}
 
 
 def product(x, **options):
@@ -94,13 +108,29 @@ class ExportTest(parameterized.TestCase):
         text = support.exported_text(product, "tpu", support.shaped(8, dtype=jnp.int32))
         self.assertNotRegex(text, SIXTY_FOUR_BITS)
 
-    @parameterized.parameters(*support.ROUNDING)
-    def test_no_kernel_calls_xlas_own_functions(self, name):
-        text = support.exported_text(support.operator(name), "cpu", support.shaped(8))
-        used = set(re.findall(r"(?:stablehlo|chlo)\.(\w+)", text))
-        borrowed = {"sine", "cosine", "tan", "tanh", "exponential", "log", "atan2", "custom_call"}
-        self.assertEmpty(used & borrowed)
-        self.assertNotIn("chlo.", text)
+    @parameterized.parameters(*support.OPERATORS)
+    def test_kernels_and_slopes_use_only_basic_operations(self, name):
+        operator = support.OPERATORS[name]
+        dtypes = ["bfloat16", "float32", "float64"] + ["complex64"] * operator.takes_complex
+
+        def everything(xs):
+            functions = (support.operator(name, mode) for mode in operator.modes)
+            return [
+                jax.jvp(fn, *[(x,) * operator.arity] * 2)
+                for fn, x in itertools.product(functions, xs)
+                if not (operator.intake and x.dtype.itemsize < 4)
+            ]
+
+        for platform in ("cpu", "cuda"):
+            with jax.enable_x64(True):
+                arguments = [support.shaped(8, dtype=dtype) for dtype in dtypes]
+                text = support.exported_text(everything, platform, arguments)
+            self.assertEmpty(borrowed_operations(text), platform)
+
+    @parameterized.parameters(jnp.cos, jnp.expm1, jnp.log1p, jnp.asinh, lax.rsqrt, lambda x: x**0.3)
+    def test_xlas_own_functions_are_not_basic(self, fn):
+        text = support.exported_text(fn, "cpu", support.shaped(8))
+        self.assertNotEmpty(borrowed_operations(text))
 
     @parameterized.parameters("float32", "float64")
     def test_symbolic_shapes_and_several_platforms(self, dtype):

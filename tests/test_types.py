@@ -67,6 +67,15 @@ class ErrorTest(parameterized.TestCase):
         with self.assertRaises(TypeError):
             getattr(ops, name)(x)
 
+    @parameterized.product(name=list(support.OPERATORS), dtype=[">f4", ">f8", ">i8"])
+    def test_the_wrong_byte_order_is_named(self, name, dtype):
+        with self.assertRaisesRegex(TypeError, f"{name} takes .* byte order"):
+            getattr(ops, name)(*[np.ones(3, dtype)] * support.OPERATORS[name].arity)
+
+    def test_blockwise_names_it_too(self):
+        with self.assertRaisesRegex(TypeError, "byte order"):
+            ops.blockwise(jnp.cos, tile_size=2)(np.ones(3, ">f4"))
+
     def test_a_random_key(self):
         with self.assertRaisesRegex(TypeError, "numeric"):
             ops.cos(jax.random.key(0))

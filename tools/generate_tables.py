@@ -1,15 +1,18 @@
 """Writes jax_ascend_ops/_arithmetic/tables.py by driving Sollya. Run it with `make tables`.
 
-Every polynomial is P(z) with z = r², fitted for relative error by `fpminimax`. Each is fitted once
-per grade, with the fewest terms that reach the grade's accuracy.
+Every polynomial that the package declares is fitted for relative error by `fpminimax`, once for
+each grade, with the fewest terms that reach the grade's accuracy.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 import pathlib
 import subprocess
 from fractions import Fraction
+
+from jax_ascend_ops._arithmetic import fits  # The package declares its fits as it is imported.
 
 TARGET = pathlib.Path(__file__).parents[1] / "jax_ascend_ops" / "_arithmetic" / "tables.py"
 INVERSE_PI_BITS = 1280  # The largest float64 exponent, and the 256 bits that follow it.
@@ -32,35 +35,7 @@ GRADES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Fit:
-    function: str  # P(x²) as a Sollya expression in x.
-    reach: str  # The largest |x|.
-    constant_term: str | None = "1"  # Held exactly, unless None.
-    grades: tuple[str, ...] = tuple(GRADES)
-    slack: float = 0  # Bits fewer than the grade's that this polynomial's kernel needs.
-    extra_double_bits: float = 0  # For fewer misrounded float32 results, where the term is cheap.
-
-
-PRECISE = ("single_pair", "half", "double", "double_pair")
-FAST = ("single", "double_pair")
-FITS = {
-    # Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate.
-    "sinpi": Fit("sin(pi*x)/x", "0.56", None, PRECISE, extra_double_bits=12),
-    "sin": Fit("sin(x)/x", "1.58", grades=FAST),
-    "sinpi_quadrant": Fit("sin(pi*x)/x", "0.31", None, PRECISE),
-    "cospi_quadrant": Fit("cos(pi*x)", "0.31", grades=PRECISE),
-    "sin_quadrant": Fit("sin(x)/x", "0.79", grades=FAST),
-    "cos_quadrant": Fit("cos(x)", "0.79", grades=FAST, slack=-2),
-    "sinh": Fit("sinh(x)/x", "0.3468"),
-    "coshm1": Fit("2*(sinh(x/2)/x)^2", "0.3468", "1/2", slack=2, extra_double_bits=8),
-    "coth": Fit("x/tanh(x)", "0.1734", slack=1),
-    "asin": Fit("asin(x)/x", "0.5"),
-    "atan": Fit("atan(x)/x", "0.4143"),
-    "atanh": Fit("atanh(x)/x", "0.2005"),
-}
-
-
+@functools.cache
 def sollya(script):
     """The lines that Sollya prints for `script`."""
     preamble = "prec = 2000!; verbosity = 0!; display = powers!;"
@@ -79,13 +54,15 @@ def number(text):
 def fit_with(terms, fit, grade):
     """The coefficients of a fit with so many terms, and its accuracy in bits."""
     free = range(0 if fit.constant_term is None else 1, terms)
-    powers = ", ".join(str(2 * i) for i in free)
+    # Relative error is 0/0 at zero, so a span starts beside it, or is too lopsided to sample it.
+    step, start = (2, "2^-30") if fit.start is None else (1, f"{fit.start} + 2^-30")
+    powers = ", ".join(str(step * i) for i in free)
     formats = ", ".join(str(grade.leading if i < 3 else grade.trailing) for i in free)
     lines = sollya(f"""
-        prec = 200!; f = {fit.function}; span = [2^-30; {fit.reach}];
+        prec = 200!; f = {fit.function}; span = [{start}; {fit.reach}];
         p = fpminimax(f, [|{powers}|], [|{formats}|], span, relative, floating,
                       {fit.constant_term or 0});
-        for i from 0 to {terms - 1} do coeff(p, 2 * i);
+        for i from 0 to {terms - 1} do coeff(p, {step} * i);
         dirtyinfnorm(p / f - 1, span);
     """)
     *coefficients, error = map(number, lines)
@@ -94,7 +71,7 @@ def fit_with(terms, fit, grade):
 
 def shortest_fit(fit, name):
     grade = GRADES[name]
-    wanted = grade.accuracy - fit.slack + (fit.extra_double_bits if name == "double" else 0)
+    wanted = grade.accuracy - fit.slack_by_grade.get(name, fit.slack)
     for terms in itertools.count(max(3, int(grade.accuracy) // 11 + 1)):
         coefficients, accuracy = fit_with(terms, fit, grade)
         if accuracy >= wanted:
@@ -124,14 +101,9 @@ def source():
     yield from fixed_point("INVERSE_PI", "(1 / pi)", INVERSE_PI_BITS)
     yield from fixed_point("LN2", "log(2)", LN2_BITS)
     yield ""
-    yield "# The largest |r| for which each polynomial holds."
-    yield "REACH = {"
-    yield from (f'    "{name}": {fit.reach},' for name, fit in FITS.items())
-    yield "}"
-    yield ""
-    yield "# Coefficients of P(r²), constant term first. Two numbers in a string are to be added."
+    yield "# Constant term first. Two numbers in a string are to be added."
     yield "POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {"
-    for name, fit in FITS.items():
+    for name, fit in sorted(fits.DECLARED.items()):
         for grade in fit.grades:
             coefficients, accuracy = shortest_fit(fit, grade)
             yield f'    ("{name}", "{grade}"): (  # {fit.function} to {accuracy:.1f} bits'

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend_ops import _contract, _dispatch
+from jax_ascend_ops import _table
+from jax_ascend_ops._core import dispatch, modes
 from jax_ascend_ops._testing import tally, terms
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
@@ -64,18 +65,18 @@ class Configuration:
 
     def keys(self, name: str, dtype: str) -> Iterator[Key]:
         """The measurements that this configuration makes of an operator."""
-        columns: list[str] = list(_contract.MODES)
+        columns: list[str] = list(modes.MODES)
         if self.on_cpu and dtype == "float32":
-            columns += [mode + ACCELERATOR for mode in _contract.MODES]
+            columns += [mode + ACCELERATOR for mode in modes.MODES]
         if hasattr(jnp, name) and not self.max_isa:
             columns.append(JNP)
         return (Key(name, dtype, column) for column in columns)
 
-    def platform(self, key: Key) -> _dispatch.Platform:
+    def platform(self, key: Key) -> modes.Platform:
         return "cpu" if self.on_cpu and not key.column.endswith(ACCELERATOR) else "accelerator"
 
     def bound(self, key: Key) -> float:
-        return _contract.bound(key.name, key.mode, key.dtype, self.platform(key))
+        return _table.OPERATORS[key.name].bound(key.mode, key.dtype, self.platform(key))
 
     def candidate(self, key: Key) -> terms.Candidate:
         if key.column == JNP:
@@ -94,13 +95,15 @@ class Configuration:
         return terms.breach(*worst, record["asymmetric"], self.bound(key))
 
 
-def _accelerator_kernel(name: str, mode: _contract.Mode) -> Callable[[jax.Array], Any]:
+def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
     """For a CPU to run: the public operator, if one of its modes is that kernel."""
-    kernel = _dispatch.on_platform(name, mode, "accelerator")
-    for cpu_mode in _contract.MODES:
-        if _dispatch.on_platform(name, cpu_mode, "cpu") is kernel:
+    operator, float32 = _table.UNARY[name], np.dtype(np.float32)
+    for cpu_mode in operator.modes:
+        if operator.exact or dispatch.arithmetic_for(
+            operator, mode, "accelerator", float32
+        ) is dispatch.arithmetic_for(operator, cpu_mode, "cpu", float32):
             return terms.public_operator(name, cpu_mode)
-    return jax.jit(kernel)
+    return jax.jit(terms.kernel_of(name, mode, "accelerator"))
 
 
 def fingerprint(candidate: terms.Candidate, dtype: str) -> str:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import plot
 from tools import proof_records
 from tools.markdown import regenerated, table
@@ -15,25 +16,29 @@ MARKER = "<!-- Everything below is written by `python -m tools.prove`. -->"
 
 Records = dict[Key, Record]
 
-_COLUMNS = (*_contract.MODES, *(mode + ACCELERATOR for mode in _contract.MODES), JNP)
+_COLUMNS = (*modes.MODES, *(mode + ACCELERATOR for mode in modes.MODES), JNP)
 
 
 def _bounds_table() -> str:
-    def cell(name: str, mode: _contract.Mode) -> str:
-        cpu, other = (_contract.bound(name, mode, "float32", on) for on in ("cpu", "accelerator"))
+    def cell(name: str, mode: modes.Mode) -> str:
+        cpu, other = (
+            _table.OPERATORS[name].bound(mode, "float32", on) for on in ("cpu", "accelerator")
+        )
         single = f"{cpu:g}" if cpu == other else f"{cpu:g} ({other:g} off the CPU)"
-        half, double = (_contract.bound(name, mode, dtype) for dtype in ("float16", "float64"))
-        limit = _contract.OPERATORS[name].limit(mode)
+        half, double = (
+            _table.OPERATORS[name].bound(mode, dtype) for dtype in ("float16", "float64")
+        )
+        limit = _table.UNARY[name].limit(mode)
         reach = f", for \\|x\\| ≤ {limit:,.0f}" if limit < math.inf else ""
         return f"{half:g} / {single} / {double:g}{reach}"
 
     groups: dict[tuple[str, ...], list[str]] = {}
-    for name, operator in _contract.OPERATORS.items():
+    for name, operator in _table.UNARY.items():
         domain = "[{:g}, {:g}]".format(*operator.domain).replace("inf", "∞")
-        row = (domain, *(cell(name, mode) for mode in _contract.MODES))
+        row = (domain, *(cell(name, mode) for mode in modes.MODES))
         groups.setdefault(row, []).append(f"`{name}`")
     rows = [(", ".join(names), *row) for row, names in groups.items()]
-    return table(["operators", "domain", *(f"`{mode}`" for mode in _contract.MODES)], rows)
+    return table(["operators", "domain", *(f"`{mode}`" for mode in modes.MODES)], rows)
 
 
 def _shown_columns(records: Records, dtype: str) -> list[str]:
@@ -68,7 +73,7 @@ def _input_cell(record: Record) -> str:
 def _results_table(records: Records, dtype: str, cell: Callable[[Record], str]) -> str:
     columns = _shown_columns(records, dtype)
     rows = []
-    for name in _contract.OPERATORS:
+    for name in _table.UNARY:
         found = [records.get(Key(name, dtype, column)) for column in columns]
         if any(found):
             rows.append([f"`{name}`", *(cell(record) if record else "–" for record in found)])
@@ -123,9 +128,7 @@ def page(published: dict[Configuration, Records]) -> str:
 
 def _draw(configuration: Configuration, records: Records) -> None:
     names = [
-        name
-        for name, operator in _contract.OPERATORS.items()
-        if operator.family != "exact" and not operator.parts
+        name for name, operator in _table.UNARY.items() if not operator.exact and not operator.parts
     ]
     figure = plot.new_figure(11, 2.2 * math.ceil((len(names) + 1) / 3))
     panels = list(figure.subplots(math.ceil((len(names) + 1) / 3), 3).flat)

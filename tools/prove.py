@@ -19,7 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
 from jax_ascend_ops._testing import float32_sweep, judge, references, sweeps, ulp
 from jax_ascend_ops._testing.tally import Tally
 from tools import proof_records, proof_report
@@ -133,8 +133,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--data", type=pathlib.Path, help="keep results in this folder, and leave the docs alone")
     add("--render-only", action="store_true", help="only rewrite the docs from their data")
     args = parser.parse_args(argv)
-    if unknown := [name for name in args.operators if name not in _contract.OPERATORS]:
-        parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_contract.OPERATORS)}")
+    if unknown := [name for name in args.operators if name not in _table.UNARY]:
+        parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_table.UNARY)}")
     if min(args.stride, args.samples) < 1:
         parser.error("--stride and --samples must be at least 1")
     if args.data is None and (args.stride, args.samples) != (1, proof_records.SAMPLES):
@@ -151,7 +151,7 @@ def _prove(args: argparse.Namespace) -> list[str]:
     breaches = []
     with prover.pool:
         for dtype in args.dtype or proof_records.DTYPES:
-            for name in args.operators or _contract.OPERATORS:
+            for name in args.operators or _table.UNARY:
                 started = time.monotonic()
                 measured = prover.measure(name, dtype, {} if args.again else records)
                 records |= measured

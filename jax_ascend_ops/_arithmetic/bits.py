@@ -89,14 +89,10 @@ def in_order(a: Array, b: Array) -> tuple[Array, Array]:
     return from_bits(jnp.minimum(*words), a.dtype), from_bits(jnp.maximum(*words), a.dtype)
 
 
-def magnified(a: Array, exponent: int) -> Array:
-    """a · 2^exponent for a ≥ 0, also for the subnormals that the CPU's arithmetic reads as zero.
+def is_tiny(a: Array) -> Array:
+    """Where a ± a³/3 rounds to a."""
+    return a < 2.0 ** -(precision(a.dtype) // 2 + 1)
 
-    `exponent` is at least the number of significand bits.
-    """
-    info = jnp.finfo(a.dtype)
-    # Setting the lowest exponent bit of a subnormal adds the smallest normal number to it.
-    smallest = float(info.smallest_normal)
-    raised = from_bits(to_bits(a) | word(a, 2**info.nmant), a.dtype)
-    scale = 2.0**exponent
-    return jnp.where(a < smallest, raised * scale - smallest * scale, a * scale)
+
+def nan_where(outside: Array, x: Array) -> Array:
+    return jnp.where(outside, np.nan, x)

@@ -2,10 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
+import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+
+def refuse_fast_math() -> None:
+    """Raises if XLA was told that it may reassociate on the CPU, which no range reduction survives.
+
+    XLA is asked for its own reading of XLA_FLAGS, so every spelling and a flag file count.
+    """
+    options = jax.extend.backend.get_compile_options(1, 1).executable_build_options
+    if options.debug_options.xla_cpu_enable_fast_math:
+        raise RuntimeError(
+            "jax_ascend_ops cannot keep its error bounds under --xla_cpu_enable_fast_math, which "
+            "lets the compiler undo range reduction; remove that flag from XLA_FLAGS, and use "
+            'mode="high_performance" for speed'
+        )
 
 
 def _words(x: Array) -> Array:
@@ -69,10 +84,11 @@ def _twice(x: Array) -> Array:
 
     A plain broadcast moves, and multiplies, until XLA gives the first step a loop of its own.
     """
-    words = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
-    words = jnp.broadcast_to(words[..., None], (*x.shape, 2))
-    copy = lax.broadcasted_iota(words.dtype, words.shape, x.ndim)
-    return lax.bitcast_convert_type(words | (words & copy), x.dtype)
+    with jax.enable_x64(x.dtype.itemsize == 8):
+        words = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
+        words = jnp.broadcast_to(words[..., None], (*x.shape, 2))
+        copy = lax.broadcasted_iota(words.dtype, words.shape, x.ndim)
+        return lax.bitcast_convert_type(words | (words & copy), x.dtype)
 
 
 def _either(a: Array, b: Array) -> Array:

@@ -1,6 +1,5 @@
 """The generated tables as exact fractions, and ways to cut them into floats."""
 
-import functools
 import math
 from fractions import Fraction
 
@@ -9,15 +8,6 @@ from jax_ascend_ops._arithmetic import tables
 INVERSE_PI = Fraction(int(tables.INVERSE_PI, 16), 16 ** len(tables.INVERSE_PI))
 PI = 1 / INVERSE_PI
 LN2 = Fraction(int(tables.LN2, 16), 16 ** len(tables.LN2))
-
-
-@functools.cache
-def coefficients(name: str, grade: str) -> tuple[Fraction, ...]:
-    """The coefficients of a generated polynomial, constant term first."""
-    return tuple(
-        sum((Fraction(float.fromhex(part)) for part in text.split()), Fraction(0))
-        for text in tables.POLYNOMIALS[name, grade]
-    )
 
 
 def shortened(value: Fraction, bits: int) -> Fraction:

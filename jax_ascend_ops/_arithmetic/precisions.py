@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import constants, tables
+from jax_ascend_ops._arithmetic import fits
+from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Pair, Plain
 
 
@@ -44,10 +46,13 @@ class Arithmetic:
     def constant(self, value: float | Fraction) -> Number:
         return self.number.constant(value, self.dtype)
 
-    def polynomial(self, name: str, z: Number) -> Number:
-        """P(z), where z is the square of a reduced argument."""
-        terms = constants.coefficients(name, self.grade)
-        leading = 1 if self.number is Plain else self._leading_terms(name, terms)
+    def either(self, condition: Array, then: float, otherwise: float) -> Array:
+        return jnp.where(condition, self.dtype.type(then), self.dtype.type(otherwise))
+
+    def polynomial(self, fit: Fit, z: Number) -> Number:
+        """P(z), where z is a reduced argument or its square, as the fit was declared."""
+        terms = fits.coefficients(fit, self.grade)
+        leading = 1 if self.number is Plain else self._leading_terms(fit, terms)
         result = self.constant(terms[leading - 1]).plus_tail(
             z.value * _horner(terms[leading:], z.value)
         )
@@ -55,19 +60,22 @@ class Arithmetic:
             result = self.constant(term).plus_smaller(z * result)
         return result
 
-    def odd_polynomial(self, name: str, r: Number, z: Number | None = None) -> Number:
+    def odd_polynomial(self, fit: Fit, r: Number, z: Number | None = None) -> Number:
         """r · P(z), where z = r²."""
         z = r * r if z is None else z
-        terms = constants.coefficients(name, self.grade)
+        terms = fits.coefficients(fit, self.grade)
         if self.fast and terms[0] == 1:
             # With no bits to spare, adding r last saves the rounding of P.
             return r.plus_tail(r.value * z.value * _horner(terms[1:], z.value))
-        return r * self.polynomial(name, z)
+        return r * self.polynomial(fit, z)
 
-    def _leading_terms(self, name: str, terms: Sequence[Fraction]) -> int:
-        sizes = [term * tables.REACH[name] ** (2 * i) for i, term in enumerate(terms)]
-        least = min(abs(sizes[0]), abs(sum(sizes)))
-        return sum(abs(size) > self.tail_share * least for size in sizes)
+    def _leading_terms(self, fit: Fit, terms: Sequence[Fraction]) -> int:
+        def needed_at(z: float) -> int:
+            sizes = [term * z**i for i, term in enumerate(terms)]
+            least = min(abs(sizes[0]), abs(sum(sizes)))
+            return sum(abs(size) > self.tail_share * least for size in sizes)
+
+        return max(map(needed_at, fit.extremes))
 
 
 def _horner(terms: Sequence[Fraction], z: Array) -> Array:

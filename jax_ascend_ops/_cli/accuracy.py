@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
+from jax_ascend_ops._cli import array_files
+from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import (
-    array_files,
     extras,
     float32_sweep,
     judge,
@@ -29,9 +30,9 @@ _SAMPLES = 1_000_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("op", help=f"one of {', '.join(_contract.OPERATORS)}")
+    add("op", help=f"one of {', '.join(_table.UNARY)}")
     add("--dtype", default="float32", help="a floating-point type (default: float32)")
-    add("--mode", choices=_contract.MODES, help=f"default: {_contract.DEFAULT_MODE}")
+    add("--mode", choices=modes.MODES, help=f"default: {modes.DEFAULT_MODE}")
     add("--stride", type=int, metavar="N", help="try one bit pattern in N, not all of them")
     add("--samples", type=int, metavar="N", help=f"float64 inputs to draw (default: {_SAMPLES})")
     add("--impl", metavar="MODULE:NAME", help="measure this function, such as jax.numpy:cos")
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_arguments(args: argparse.Namespace, dtype: np.dtype) -> None:
-    if _contract.operator_named(args.op).family == "exact" and args.mode:
+    if _table.operator_named(args.op, _table.UNARY).exact and args.mode:
         raise ValueError(f"{args.op} is exact, and takes no --mode")
     if dtype == np.float64 and args.stride is not None:
         raise ValueError("float64 is sampled, not swept; use --samples, not --stride")
@@ -118,12 +119,12 @@ def main(args: argparse.Namespace) -> int:
     dtype = array_files.dtype_named(args.dtype)
     _check_arguments(args, dtype)
     figure = _blank_figure(args.plot) if args.plot else None
-    mode = args.mode or _contract.DEFAULT_MODE
+    mode = args.mode or modes.DEFAULT_MODE
     tqdm = extras.require("tqdm", "the progress bar").tqdm
     extras.require("gmpy2", "the precise reference")
     conditions = terms.terms_for(args.op, mode, dtype, args.allow_flush)
     platform = jax.default_backend()
-    bound = _contract.bound(args.op, mode, dtype, platform)
+    bound = _table.OPERATORS[args.op].bound(mode, dtype, platform)
 
     with _blaming(args.impl):
         if args.impl is None:
@@ -136,7 +137,7 @@ def main(args: argparse.Namespace) -> int:
     breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
     exhaustive = dtype != np.float64 and (args.stride or 1) == 1
     impl = args.impl or f"jax_ascend_ops:{args.op}"
-    moded = _contract.OPERATORS[args.op].family != "exact"
+    moded = not _table.UNARY[args.op].exact
     title = ", ".join([impl, str(dtype), *([mode] if moded else []), f"on {platform}"])
     if args.json:
         facts = {"op": args.op, "impl": impl, "dtype": str(dtype), "mode": mode if moded else None}

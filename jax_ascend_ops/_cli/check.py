@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from jax_ascend_ops import _contract
-from jax_ascend_ops._testing import array_files, cann, judge, references, tally, terms, ulp
-from jax_ascend_ops._testing.array_files import ArrayFile
+from jax_ascend_ops import _table
+from jax_ascend_ops._cli import array_files
+from jax_ascend_ops._cli.array_files import ArrayFile
+from jax_ascend_ops._core import modes
+from jax_ascend_ops._testing import cann, judge, references, tally, terms, ulp
 
 _PIECE = 1 << 18
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("op", help=f"one of {', '.join(_contract.OPERATORS)}")
+    add("op", help=f"one of {', '.join(_table.UNARY)}")
     add("input", type=pathlib.Path, help="the kernel's input, as .npy or raw little-endian .bin")
     add("output", type=pathlib.Path, nargs="+", help="its output; for sincos, sine then cosine")
     add("--dtype", help="the type of raw data, such as float16 or bfloat16")
     limit = parser.add_mutually_exclusive_group().add_argument
-    limit("--mode", choices=_contract.MODES, help="use this mode's bound for an accelerator")
+    limit("--mode", choices=modes.MODES, help="use this mode's bound for an accelerator")
     limit("--max-ulp", type=float, help="use this bound; inf leaves CANN's test to decide")
     add("--allow-flush", action="store_true", help="accept zero for any subnormal result")
     add("--worst", type=int, default=5, metavar="N", help="elements to list (default: 5)")
@@ -142,9 +144,9 @@ def main(args: argparse.Namespace) -> int:
         if value is not None and not value >= 0:
             raise ValueError(f"{flag} must be zero or more, not {value}")
     source, *outputs = _open(args, names)
-    mode = args.mode or _contract.DEFAULT_MODE
+    mode = args.mode or modes.DEFAULT_MODE
     if args.max_ulp is None:
-        bound = _contract.bound(args.op, mode, source.dtype, "accelerator")
+        bound = _table.OPERATORS[args.op].bound(mode, source.dtype, "accelerator")
         conditions = terms.terms_for(args.op, mode, source.dtype, args.allow_flush)
     elif args.max_ulp == np.inf and source.dtype.name not in cann.THRESHOLDS:
         raise ValueError(f"--max-ulp=inf checks nothing, as CANN has no test for {source.dtype}")

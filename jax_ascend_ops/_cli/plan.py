@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jax_ascend_ops import tiling
-from jax_ascend_ops._tiling import resolve_soc
+from jax_ascend_ops._tiling.chips import resolve_soc
 
 _PLOT_FORMATS = ("png", "svg", "pdf")
 _MAX_PLOTTED_CORES = 1024

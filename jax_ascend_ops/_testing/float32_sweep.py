@@ -113,6 +113,13 @@ def _shortcut(reference: Reference, binade: int) -> Reference | None:
     return None
 
 
+def _quickest(reference: Reference, chunk: Chunk) -> Reference:
+    bulk = reference.bulk if isinstance(reference, BuiltIn) else None
+    if bulk and chunk.whole_binade and chunk.binade >= 0:
+        return Reference(bulk, reference.precise, reference.screen_error)
+    return _shortcut(reference, chunk.binade) or reference
+
+
 class _Plateau(NamedTuple):
     """A binade whose correct results are one constant for each sign, or else the inputs."""
 
@@ -159,7 +166,7 @@ def _record_plateau(tally: Tally, chunk: Chunk, x: Array, y: Array, part: Refere
 def _target(reference: Reference, chunk: Chunk, x: Array) -> Target:
     """The chunk's exact values, with near ties settled precisely. Needs 64-bit types."""
     wide = float32_errors.widen(x, x.size // len(chunk.signs))
-    exact = references.screen_on_device(_shortcut(reference, chunk.binade) or reference, wide)
+    exact = references.screen_on_device(_quickest(reference, chunk), wide)
     target = float32_errors.target(exact)
     offset = _for_reducing(target.offset, wide.size)
     safe = 0.5 - reference.screen_error * 2.0**24 - 2.0**-25

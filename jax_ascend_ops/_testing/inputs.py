@@ -10,12 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from jax_ascend_ops import _contract
-from jax_ascend_ops._testing import ulp
-from jax_ascend_ops._testing.pi import PI
+from jax_ascend_ops import _table
+from jax_ascend_ops._testing import known, ulp, waves
 
-_LAST_FINITE_COSH = 710.4758600739439
-_LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, _LAST_FINITE_COSH)
+_LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, known.LAST_FINITE_COSH)
 
 
 def every_value(dtype: npt.DTypeLike) -> np.ndarray:
@@ -52,7 +50,7 @@ def _hard_cases(digits: int, max_exponent: int) -> tuple[float, ...]:
     cases = {
         math.ldexp(significand, scale)
         for scale in range(1 - digits, max_exponent + 1 - digits)
-        for significand in _hard_significands(Fraction(2) ** (scale + 1) / PI, digits)
+        for significand in _hard_significands(Fraction(2) ** (scale + 1) / waves.pi(), digits)
     }
     return tuple(sorted(case for case in cases if case > 1))
 
@@ -66,15 +64,19 @@ def hard_cases(dtype: npt.DTypeLike) -> np.ndarray:
     return np.array(_hard_cases(int(info.nmant) + 1, int(info.maxexp)), dtype)
 
 
+def _facts(name: str) -> known.Known:
+    return known.KNOWN[_table.operator_named(name).results[0].name]
+
+
 def edge_cases(name: str) -> ulp.Floats:
     """The float64 inputs that no random sample would hit, in both signs."""
     info = np.finfo(np.float64)
-    marks = np.array([*_LANDMARKS, _contract.FAST_TRIG_LIMIT, 1.5, 2.0**52, 2.0**53, info.tiny])
+    marks = np.array([*_LANDMARKS, 1e7, 1.5, 2.0**52, 2.0**53, info.tiny])
     groups = [
         np.array([0.0, info.smallest_subnormal, info.max, np.inf, np.nan]),
         (marks.view(np.int64) + np.arange(-4, 5)[:, None]).view(np.float64).ravel(),
     ]
-    if _contract.operator_named(name).family == "trigonometric":
+    if _facts(name).periodic:
         groups.append(hard_cases(np.float64))
     x = np.concatenate(groups)
     return np.concatenate([x, -x])
@@ -86,7 +88,7 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
     A fifth are spread evenly over every binade, subnormals included. The rest go where kernels
     do their work: moderate magnitudes, and both sides of the points where they change method.
     """
-    operator = _contract.operator_named(name)
+    operator = _table.operator_named(name)
     low, high = operator.domain
     rng = np.random.default_rng(seed)
 
@@ -95,7 +97,7 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
         first, last = np.array([start, min(stop, high)]).view(np.int64)
         return rng.integers(first, last, size, endpoint=True).view(np.float64)
 
-    reach = _LAST_FINITE_COSH if operator.family == "hyperbolic" else _contract.FAST_TRIG_LIMIT
+    reach = _facts(name).reach
     fifth, tenth = count // 5, count // 10
     centres = rng.choice([mark for mark in _LANDMARKS if low <= mark <= high], tenth)
     offsets = np.ldexp(rng.random(tenth) - 0.5, -rng.integers(0, 52, tenth))

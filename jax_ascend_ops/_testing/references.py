@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import sys
 from collections.abc import Callable
 from operator import sub
@@ -14,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from jax_ascend_ops import _contract
-from jax_ascend_ops._testing import extras, screens, ulp
+from jax_ascend_ops import _table
+from jax_ascend_ops._testing import extras, known, ulp
 
 _PRECISION = 112  # Holds a float64 square exactly.
 _RESCUE = 900  # Scales a remainder that float64 could not hold.
@@ -46,58 +45,44 @@ def _mpfr() -> Any:
     return gmpy2.context(precision=_PRECISION, round=gmpy2.RoundToZero)
 
 
-@functools.cache
-def _pi() -> Any:
-    return _mpfr().const_pi()
-
-
-def _sinpi(x: float) -> Any:
-    if not math.isfinite(x):
-        return math.nan
-    r = math.remainder(x, 2.0)
-    if abs(r) > 0.5:
-        r = math.copysign(1.0, r) - r
-    if r == 0:
-        return math.copysign(0.0, x)
-    return 2 * r if abs(r) == 0.5 else _mpfr().sin(_mpfr().mul(_pi(), r))
-
-
-def _cospi(x: float) -> Any:
-    if not math.isfinite(x):
-        return math.nan
-    r = abs(math.remainder(x, 2.0))
-    return _mpfr().cos(_mpfr().mul(_pi(), r)) if r < 0.25 else _sinpi(0.5 - r)
-
-
-def _trunc(x: float) -> float:
-    return math.modf(x)[1]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class BuiltIn(Reference):
     """An operator's reference, with what a sweep may know to save work."""
 
     symmetry: str | None = None
-    shortcuts: tuple[screens.Shortcut, ...] = ()
+    shortcuts: tuple[known.Shortcut, ...] = ()
+    bulk: known.Screen | None = None
+
+
+def _on_host(screen: known.Screen) -> known.Screen:
+    return lambda x: screen(np.asarray(x))
 
 
 @functools.cache
 def _built_in(name: str) -> Reference:
-    operator = _contract.OPERATORS[name]
-    mpfr_function = functools.cache(lambda: getattr(_mpfr(), name))
-    by_hand = {"sinpi": _sinpi, "cospi": _cospi, "trunc": _trunc}
+    operator, facts = _table.UNARY[name], known.KNOWN[name]
+    assert facts.screen
     return BuiltIn(
-        screens.SCREENS[name],
-        by_hand.get(name, lambda x: mpfr_function()(x)),
-        0.0 if operator.family == "exact" else screens.RELATIVE_ERROR,
+        _on_host(facts.screen),
+        lambda x: facts.precise(_mpfr(), x),
+        0.0 if operator.exact else known.RELATIVE_ERROR,
         operator.symmetry,
-        screens.SHORTCUTS.get(name, ()),
+        tuple(each._replace(screen=_on_host(each.screen)) for each in facts.shortcuts),
+        facts.bulk,
     )
 
 
 def part_names(name: str) -> tuple[str, ...]:
-    """The operator that each result of `name` equals."""
-    return _contract.operator_named(name).parts or (name,)
+    """The operator that each result of the one-argument operator `name` approximates."""
+    return tuple(part.name for part in _table.operator_named(name, _table.UNARY).results)
+
+
+def precise_results(name: str, context: Any, *operands: Any) -> list[Any]:
+    """Any operator's true results, to the precision of a gmpy2 context."""
+    operator = _table.operator_named(name)
+    if operator.parts:
+        operands = (known.ANGLES[name](context, *operands),)
+    return [known.KNOWN[part.name].precise(context, *operands) for part in operator.results]
 
 
 def resolve(reference: str | Reference) -> tuple[Reference, ...]:

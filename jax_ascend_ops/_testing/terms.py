@@ -1,7 +1,6 @@
 """What the contract asks of an operator, in the form that the instruments apply."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,8 +9,9 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-import jax_ascend_ops
-from jax_ascend_ops import _contract
+from jax_ascend_ops import _table
+from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._core.modes import Mode, Platform
 from jax_ascend_ops._testing import judge, references, ulp
 
 
@@ -20,7 +20,7 @@ class Terms:
     """The allowances and side conditions under which a function is judged.
 
     Attributes:
-      allow_flush: Whether zero may stand for a subnormal
+      allow_flush: Whether zero may stand for a subnormal result.
       limit: Finite inputs of larger magnitude are held only to `peak`.
       peak: If given, a result of larger magnitude is an infinite error.
     """
@@ -61,16 +61,24 @@ def breach(max_ulp: float, worst_input: float, asymmetric: int | None, bound: fl
     return None
 
 
-def terms_for(
-    name: str, mode: _contract.Mode, dtype: npt.DTypeLike, allow_flush: bool = False
-) -> Terms:
-    """The contract's terms for an operator; `allow_flush` widens them to any subnormal"""
-    bounded = set(references.part_names(name)) <= {"sin", "cos"}
-    limit = _contract.operator_named(name).limit(mode)
-    return Terms(allow_flush or references.may_flush(name, dtype), limit, 1.0 if bounded else None)
+def terms_for(name: str, mode: Mode, dtype: npt.DTypeLike, allow_flush: bool = False) -> Terms:
+    """The contract's terms for an operator. `allow_flush` accepts zero for any subnormal result."""
+    operator = _table.operator_named(name)
+    flushes = allow_flush or references.may_flush(name, dtype)
+    return Terms(flushes, operator.limit(mode), operator.peak)
 
 
-def public_operator(name: str, mode: _contract.Mode) -> Callable[[jax.Array], Any]:
+def public_operator(name: str, mode: Mode) -> Callable[[jax.Array], Any]:
     """The operator as users call it, compiled."""
-    options = {} if _contract.operator_named(name).family == "exact" else {"mode": mode}
-    return jax.jit(functools.partial(getattr(jax_ascend_ops, name), **options))
+    return jax.jit(_table.public_function(name, mode))
+
+
+def kernel_of(name: str, mode: Mode, platform: Platform) -> Callable[..., Any]:
+    """What `platform` runs for an operator, on the device at hand and without `jit`."""
+    operator = _table.operator_named(name)
+
+    def kernel(*operands: jax.Array) -> Any:
+        results = Kernel(operator, mode).run(platform, *operands)
+        return tuple(results) if operator.parts else results[0]
+
+    return kernel

@@ -12,6 +12,7 @@ operator does too little arithmetic to hide those copies and has its own derivat
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from jax import lax
 
 from jax_ascend_ops._tiling.chips import Soc
 from jax_ascend_ops._tiling.planning import Block, plan
+from jax_ascend_ops._tiling.schemes import Scheme
 
 PyTree = Any
 Arrays = list[jax.Array]
@@ -42,22 +44,28 @@ def _groups(blocks: Sequence[Block]) -> Iterator[_Group]:
         yield _Group(offsets[0], offsets[-1] + size, size)
 
 
-def static_size(array: jax.Array, user: str) -> int:
-    """The array's size, or a ValueError if it is symbolic."""
-    if jax.export.is_symbolic_dim(array.size):
-        raise ValueError(f"{user} needs a static size, but the shape {array.shape} is symbolic")
-    return array.size
+def checked_size(arrays: Sequence[jax.Array], user: str) -> int:
+    """The size to which the arrays broadcast, or a ValueError if one core's plan cannot hold."""
+    shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
+    if any(map(jax.export.is_symbolic_dim, shape)):
+        raise ValueError(f"{user} needs a static size, but the shape {shape} is symbolic")
+    for spec in (jax.typeof(x).sharding.spec for x in arrays):
+        if any(axis is not None for axis in spec):
+            raise ValueError(
+                f"{user} plans for one device, but an array is sharded as {spec}; call it inside "
+                "jax.shard_map, so that each device plans and runs its own shard"
+            )
+    return math.prod(shape)
 
 
-def run_operator(
-    fn: Callable[..., PyTree], name: str, soc: str | Soc, *arrays: jax.Array
-) -> PyTree:
+def run_operator(fn: Callable[..., PyTree], scheme: Scheme, soc: Soc, *arrays: jax.Array) -> PyTree:
     """Applies elementwise `fn` to equally shaped arrays as `soc` would run operator `name`.
 
     Not for differentiating: it belongs inside the primal of a `custom_jvp`.
     """
+    arrays = jnp.broadcast_arrays(*arrays)
     first = arrays[0]
-    tiling = plan(name, static_size(first, "soc"), first.dtype, soc)
+    tiling = plan("", scheme, checked_size(arrays, "soc"), first.dtype, soc)
     tile_size = tiling.tile_size
     flat = [array.ravel() for array in arrays]
     if tiling.size <= tile_size and len(tiling.blocks) <= 1:

@@ -1,9 +1,12 @@
-"""Ascend's three ways to split `size` elements of `itemsize` bytes, in integer arithmetic."""
+"""Ascend's three ways to split `size` elements of a dtype, in integer arithmetic."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from jax_ascend_ops._tiling.chips import Soc
-from jax_ascend_ops._tiling.counts import ceil_div, cut
+from jax_ascend_ops._tiling.counts import as_count, ceil_div, cut
 
 _UNIT_BYTES = 32  # The least that a core moves to or from its buffer.
 _VECTOR_BYTES = 256
@@ -20,44 +23,85 @@ class Split(NamedTuple):
     fields: dict[str, int]
 
 
-def big_and_small_cores(size: int, itemsize: int, soc: Soc) -> Split:
+class Scheme(Protocol):
+    def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class BigAndSmallCores:
     """cos's scheme: deal out 32-byte units, so that the first cores get one more."""
-    tile_size = _tile_size(
-        "buffer", soc.buffer_bytes, _buffer_parts(itemsize) * itemsize, _UNIT_BYTES // itemsize
-    )
-    return _deal_units(size, itemsize, soc, tile_size)
+
+    def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
+        itemsize = dtype.itemsize
+        tile_size = _tile_size(
+            "buffer", soc.buffer_bytes, _buffer_parts(itemsize) * itemsize, _UNIT_BYTES // itemsize
+        )
+        return _deal_units(size, itemsize, soc, tile_size)
 
 
-def scratch_chunks(size: int, itemsize: int, soc: Soc, scratch_bytes: int) -> Split:
-    """cosh's scheme: cos's blocks, walked in chunks that fit a scratch buffer."""
-    copies = 2 if itemsize >= 4 else 6
-    chunk = _tile_size("scratch buffer", scratch_bytes, copies * itemsize, _CHUNK_ALIGNMENT)
-    split = _deal_units(size, itemsize, soc, chunk)
-    return split._replace(fields=split.fields | {"calSize": chunk})
+@dataclasses.dataclass(frozen=True)
+class ScratchChunks:
+    """cosh's scheme: cos's blocks, walked in chunks that fit a scratch buffer.
+
+    Attributes:
+      scratch_bytes: How much of the chip's buffer is lent; half of it if None.
+    """
+
+    scratch_bytes: int | None = None
+
+    def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
+        lent = soc.buffer_bytes // 2 if self.scratch_bytes is None else self.scratch_bytes
+        if as_count("scratch_bytes", lent, least=0) > soc.buffer_bytes:
+            raise ValueError(
+                f"scratch_bytes = {lent} exceeds the chip's buffer of {soc.buffer_bytes} bytes"
+            )
+        copies = 2 if dtype.itemsize >= 4 else 6
+        chunk = _tile_size("scratch buffer", int(lent), copies * dtype.itemsize, _CHUNK_ALIGNMENT)
+        split = _deal_units(size, dtype.itemsize, soc, chunk)
+        return split._replace(fields=split.fields | {"calSize": chunk})
 
 
-def even_blocks(size: int, itemsize: int, soc: Soc, buffers: int) -> Split:
-    """square's and trunc's scheme: equal aligned blocks, and the rest on the last core."""
-    tile_size = _tile_size(
-        "buffer", soc.buffer_bytes, buffers * itemsize, _VECTOR_BYTES // itemsize
-    )
-    cores = min(soc.cores, ceil_div(size * itemsize, _BYTES_PER_CORE))
-    block = ceil_div(size, cores * _BLOCK_ALIGNMENT) * _BLOCK_ALIGNMENT if size else 0
-    num_blocks, last_block = cut(size, block) if size else (0, 0)
-    loops, tail = cut(block, tile_size)
-    last_loops, last_tail = cut(last_block, tile_size)
-    fields = {
-        "coreNum": cores,
-        "blockFormer": block,
-        "blockNum": num_blocks,
-        "blockTail": last_block,
-        "ubFormer": tile_size,
-        "ubLoopOfFormerBlock": loops,
-        "ubTailOfFormerBlock": tail,
-        "ubLoopOfTailBlock": last_loops,
-        "ubTailOfTailBlock": last_tail,
-    }
-    return Split(tile_size, [block] * num_blocks, fields)
+@dataclasses.dataclass(frozen=True)
+class EvenBlocks:
+    """square's and trunc's scheme: equal aligned blocks, and the rest on the last core.
+
+    Attributes:
+      integer_buffers: How many tiles of integers the buffer holds. Of floats it holds 4.
+      keys: If any, the dtypes whose `tilingKey` is 1, 2 and so on. Any other's is 0.
+    """
+
+    integer_buffers: int = 4
+    keys: tuple[str, ...] = ()
+
+    def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
+        itemsize = dtype.itemsize
+        buffers = self.integer_buffers if "int" in dtype.name or dtype.kind == "b" else 4
+        tile_size = _tile_size(
+            "buffer", soc.buffer_bytes, buffers * itemsize, _VECTOR_BYTES // itemsize
+        )
+        cores = min(soc.cores, ceil_div(size * itemsize, _BYTES_PER_CORE))
+        block = ceil_div(size, cores * _BLOCK_ALIGNMENT) * _BLOCK_ALIGNMENT if size else 0
+        num_blocks, last_block = cut(size, block) if size else (0, 0)
+        loops, tail = cut(block, tile_size)
+        last_loops, last_tail = cut(last_block, tile_size)
+        fields = {
+            "coreNum": cores,
+            "blockFormer": block,
+            "blockNum": num_blocks,
+            "blockTail": last_block,
+            "ubFormer": tile_size,
+            "ubLoopOfFormerBlock": loops,
+            "ubTailOfFormerBlock": tail,
+            "ubLoopOfTailBlock": last_loops,
+            "ubTailOfTailBlock": last_tail,
+        }
+        if self.keys:
+            fields["tilingKey"] = self.keys.index(dtype.name) + 1 if dtype.name in self.keys else 0
+        return Split(tile_size, [block] * num_blocks, fields)
+
+
+BIG_AND_SMALL_CORES = BigAndSmallCores()
+SCRATCH_CHUNKS = ScratchChunks()
 
 
 def _buffer_parts(itemsize: int) -> int:

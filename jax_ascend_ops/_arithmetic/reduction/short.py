@@ -12,6 +12,7 @@ from jax_ascend_ops._arithmetic import bits, compiler, constants
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
+LIMIT = 1e7
 _INVERSE_PI = float(constants.INVERSE_PI)
 
 

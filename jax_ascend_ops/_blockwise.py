@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._contract import operator_named
+from jax_ascend_ops._core import promotion
+from jax_ascend_ops._table import operator_named
 from jax_ascend_ops._tiling.counts import as_count, cut
-from jax_ascend_ops._tiling.planning import Block, Plan, promote
-from jax_ascend_ops._tiling.running import PyTree, map_tiles, static_size
+from jax_ascend_ops._tiling.planning import Block, Plan
+from jax_ascend_ops._tiling.running import PyTree, checked_size, map_tiles
 
 
 def blockwise(
@@ -42,7 +43,7 @@ def blockwise(
 
     def blockwise_call(*args: ArrayLike) -> PyTree:
         arrays = _equally_shaped(args)
-        shape, size = arrays[0].shape, static_size(arrays[0], "blockwise")
+        shape, size = arrays[0].shape, checked_size(arrays, "blockwise")
         if plan:
             _check_against(plan, arrays)
         blocks = plan.blocks if plan else [Block(0, size, *cut(size, length))]
@@ -51,7 +52,16 @@ def blockwise(
         results = map_tiles(per_tile, blocks, length, *(array.ravel() for array in arrays))
         return jax.tree.map(lambda y: y.reshape(shape + y.shape[1:]), results)
 
-    return jax.jit(blockwise_call)
+    jitted = jax.jit(blockwise_call)
+
+    def checked_call(*args: ArrayLike) -> PyTree:
+        for x in args:
+            promotion.check_byte_order("a blockwise function", x)
+        return jitted(*args)
+
+    for method in ("lower", "trace", "eval_shape", "clear_cache"):
+        setattr(checked_call, method, getattr(jitted, method))
+    return checked_call
 
 
 def _equally_shaped(args: Sequence[ArrayLike]) -> list[jax.Array]:
@@ -79,7 +89,7 @@ def _check_against(plan: Plan, arrays: Sequence[jax.Array]) -> None:
     operator = operator_named(plan.op)
     dtypes = [array.dtype for array in arrays]
     integers = (dtype for dtype in dtypes if jnp.isdtype(dtype, ("integral", "bool")))
-    if plan.dtype not in dtypes and all(promote(operator, d) != plan.dtype for d in integers):
+    if plan.dtype not in dtypes and all(operator.result_dtype(d) != plan.dtype for d in integers):
         raise ValueError(
             f"the plan is for dtype {plan.dtype}, but got {', '.join(map(str, dtypes))}"
         )

@@ -1,24 +1,28 @@
 """The sine and cosine of an exact product, to a fixed absolute error for |a·b| ≤ 2^31.
 
-A factor arrives as its bits, in one uint32 array or two, so x64 need not be on.
+A factor is read as its bits, in one uint32 array or two, so x64 need not be on.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic import bits, compiler, constants, sines, subnormals
+from jax_ascend_ops._arithmetic.bits import is_tiny, nan_where
 from jax_ascend_ops._arithmetic.long_floats import LongFloat
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction import integer, short
 from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT
-from jax_ascend_ops._kernels import circular
-from jax_ascend_ops._kernels.kernel import is_tiny, nan_where
 
 _U = np.uint32
+
+# For each factor, a dtype that holds it exactly, and the number of arrays that carry it: one of
+# that or a narrower dtype, or its high and low words.
+Layout = Sequence[tuple[np.dtype, int]]
 
 
 class _Factor(NamedTuple):
@@ -33,17 +37,29 @@ class _Factor(NamedTuple):
         return jnp.zeros_like(negative) if self.dtype.kind == "u" else bits.odd_as_sign(negative)
 
 
-def _factors(formats: Sequence[str], words: Sequence[Array]) -> Iterator[_Factor]:
-    for dtype in map(np.dtype, formats):
-        count = dtype.itemsize // 4
-        yield _Factor(dtype, words[:count])
-        words = words[count:]
+def _factors(layout: Layout, carriers: Sequence[Array]) -> Iterator[_Factor]:
+    for dtype, count in layout:
+        own, carriers = carriers[:count], carriers[count:]
+        yield _Factor(dtype, own if count == 2 else _words(dtype, *own))
+
+
+def _words(dtype: np.dtype, x: Array) -> Sequence[Array]:
+    with jax.enable_x64(dtype.itemsize == 8):
+        if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+            x = compiler.opaque(x)
+        pattern = lax.bitcast_convert_type(x.astype(dtype), f"uint{8 * dtype.itemsize}")
+        return split(pattern) if dtype.itemsize == 8 else [pattern]
+
+
+def split(pattern: Any) -> list[Any]:
+    """The high and low words of a uint64 array, NumPy's or JAX's."""
+    return [(pattern >> np.uint64(32)).astype(_U), pattern.astype(_U)]
 
 
 def sincos(
-    arithmetic: Arithmetic, dtype: np.dtype, formats: Sequence[str], words: Sequence[Array]
+    arithmetic: Arithmetic, dtype: np.dtype, layout: Layout, carriers: Sequence[Array]
 ) -> tuple[Array, ...]:
-    a, b = _factors(formats, words)
+    a, b = _factors(layout, carriers)
     if arithmetic.dtype == np.float32:
         sine, cosine = _in_integers(arithmetic, a, b)
     else:
@@ -58,10 +74,8 @@ def _as_float64(factor: _Factor) -> tuple[Array, Array | None]:
         pattern = pattern.astype(np.uint64) << np.uint64(32) | low[0].astype(np.uint64)
     value = lax.bitcast_convert_type(pattern, factor.dtype)
     if factor.dtype == np.float32:
-        # The conversion flushes subnormals, which a huge factor would bring back into range.
-        a = bits.magnitude(value)
-        subnormal = bits.to_bits(a).astype(np.int32).astype(np.float64) * 2.0**-149
-        return jnp.where(a < 2.0**-126, subnormal, a.astype(np.float64)), None
+        # A huge factor would bring a subnormal one back into range.
+        return subnormals.widened(bits.magnitude(value)), None
     if factor.dtype.itemsize == 4 or factor.dtype.kind == "f":
         return bits.magnitude(value.astype(np.float64)), None
     size = lax.bitcast_convert_type(abs(value), np.uint64)
@@ -73,7 +87,7 @@ def _balanced(a: Array, b: Array) -> tuple[Array, Array]:
     """The same product, with a factor so small that its low half would underflow made larger."""
     small, large = bits.in_order(a, b)
     low = small < 2.0**-900
-    return jnp.where(low, bits.magnified(small, 200), small), jnp.where(
+    return jnp.where(low, subnormals.magnified(small, 200), small), jnp.where(
         low, large * 2.0**-200, large
     )
 
@@ -112,7 +126,7 @@ def _in_float64(
     r = arithmetic.exactly(leading - times * pi_head)
     for term in (*lesser, *(times * -piece for piece in pi_rest)):
         r = r + arithmetic.exactly(term)
-    sine, cosine = circular.in_quadrant(arithmetic, r.normalized(), k, "")
+    sine, cosine = sines.in_quadrant(arithmetic, r.normalized(), k, sines.RADIANS)
     return sine.value, cosine.value
 
 
@@ -144,8 +158,8 @@ def _in_integers(arithmetic: Arithmetic, first: _Factor, second: _Factor) -> tup
     # A tiny angle is its own sine, which keeps more of its digits than the fixed point does.
     scale = bits.power_of_two(jnp.clip(angle.exponent, -127, 0).astype(_U), np.float32)
     size = angle.high.astype(np.float32) * 2.0**-32 * scale
-    sine, cosine = circular.in_quadrant(
-        arithmetic, *integer.folded(arithmetic, high, low, QUADRANT), "pi"
+    sine, cosine = sines.in_quadrant(
+        arithmetic, *integer.folded(arithmetic, high, low, QUADRANT), sines.HALF_TURNS
     )
     unbounded = a_unbounded | b_unbounded
     return (

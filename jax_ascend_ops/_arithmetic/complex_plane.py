@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits
+from jax_ascend_ops._arithmetic import bits, exponential, sines, subnormals
+from jax_ascend_ops._arithmetic.bits import is_tiny
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
-from jax_ascend_ops._kernels import circular, hyperbolic
-from jax_ascend_ops._kernels.kernel import is_tiny
 
 Parts = tuple[Array, Array]
 
@@ -29,15 +28,15 @@ class _Factors:
         # From here on, even the smallest subnormal sine gives an infinite product.
         lift = bits.precision(a.dtype)
         self._largest = 2 * jnp.finfo(a.dtype).maxexp + lift + 2
-        parts = hyperbolic.exponentials(arithmetic, a, self._largest * math.log(2))
+        parts = exponential.exponentials(arithmetic, a, self._largest * math.log(2))
         self.cosh = parts.mantissa(1).value
         self.sinh = jnp.where(is_tiny(a), 2 * arithmetic.widen(a), parts.mantissa(-1).value)
         exponent = parts.exponent() - 1
 
-        sine, cosine = (number.value for number in circular.sine_and_cosine(arithmetic, b))
+        sine, cosine = (number.value for number in sines.sine_and_cosine(arithmetic, b))
         self.cos = cosine, exponent
         self.sin = (
-            jnp.where(is_tiny(b), arithmetic.widen(bits.magnified(b, lift)), sine),
+            jnp.where(is_tiny(b), arithmetic.widen(subnormals.magnified(b, lift)), sine),
             jnp.where(is_tiny(b), exponent - lift, exponent),
         )
 

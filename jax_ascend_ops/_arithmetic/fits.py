@@ -1,0 +1,55 @@
+"""Polynomials, declared beside the formulas that use them and fitted by `make tables`."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from fractions import Fraction
+
+from jax_ascend_ops._arithmetic import tables
+
+PRECISE = ("single_pair", "half", "double", "double_pair")
+FAST = ("single", "double_pair")
+
+DECLARED: dict[str, "Fit"] = {}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """A polynomial, fitted for relative error with the fewest terms that reach each grade.
+
+    Attributes:
+      name: Its key in the generated tables.
+      function: What it approximates, as a Sollya expression in x.
+      reach: The largest |x|.
+      start: The smallest x, for a polynomial in x. Without one it is a polynomial in x².
+      constant_term: Held exactly, unless None.
+      grades: The accuracies at which it is needed.
+      slack: Bits fewer than a grade's that its formula needs; in `slack_by_grade`, for one grade.
+    """
+
+    name: str
+    function: str
+    reach: float
+    start: float | None = None
+    constant_term: str | None = "1"
+    grades: tuple[str, ...] = ("single", *PRECISE)
+    slack: float = 0
+    slack_by_grade: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if DECLARED.setdefault(self.name, self) is not self:
+            raise ValueError(f"two polynomials are named {self.name}")
+
+    @property
+    def extremes(self) -> tuple[float, ...]:
+        """The values of the polynomial's variable that lie furthest from zero."""
+        return (self.reach**2,) if self.start is None else (self.start, self.reach)
+
+
+@functools.cache
+def coefficients(fit: Fit, grade: str) -> tuple[Fraction, ...]:
+    """The generated coefficients, constant term first."""
+    return tuple(
+        sum((Fraction(float.fromhex(part)) for part in text.split()), Fraction(0))
+        for text in tables.POLYNOMIALS[fit.name, grade]
+    )

@@ -1,0 +1,61 @@
+"""The sine and cosine of any angle: reduce it, approximate, and restore the sign."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_ascend_ops._arithmetic import bits, reduction
+from jax_ascend_ops._arithmetic.fits import FAST, PRECISE, Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.reduction import short
+from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT, Fold
+
+# Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate. In float64
+# two more terms are cheap, and leave few float32 results misrounded.
+SINPI = Fit("sinpi", "sin(pi*x)/x", 0.56, None, None, PRECISE, slack_by_grade={"double": -12})
+_SIN = Fit("sin", "sin(x)/x", 1.58, grades=FAST)
+HALF_TURNS = (
+    Fit("sinpi_quadrant", "sin(pi*x)/x", 0.31, None, None, PRECISE),
+    Fit("cospi_quadrant", "cos(pi*x)", 0.31, grades=PRECISE),
+)
+RADIANS = (
+    Fit("sin_quadrant", "sin(x)/x", 0.79, grades=FAST),
+    Fit("cos_quadrant", "cos(x)", 0.79, grades=FAST, slack=-2),
+)
+
+
+def sine_or_cosine(arithmetic: Arithmetic, a: Array, fold: Fold) -> Number:
+    if not arithmetic.fast:
+        r, k = reduction.half_turns(arithmetic, a, fold)
+        return arithmetic.odd_polynomial(SINPI, r).flipped(bits.odd_as_sign(k))
+
+    radians, k = short.radians(arithmetic, a, fold)
+    y = arithmetic.odd_polynomial(_SIN, arithmetic.exactly(radians)).value
+    y = bits.flip(y, bits.odd_as_sign(k))
+    if y.dtype == a.dtype:
+        # With no spare bits, rounding errors could pass 1, or miss it at cos(0).
+        y = bits.at_least(bits.at_most(y, 1.0), -1.0)
+        y = jnp.where(bits.is_tiny(a), 1.0, y) if fold.phase else y
+    return arithmetic.exactly(y)
+
+
+def in_quadrant(
+    arithmetic: Arithmetic, r: Number, k: Array, unit: tuple[Fit, Fit]
+) -> tuple[Number, Number]:
+    """The sine and cosine of k right angles plus r, whose `unit` is HALF_TURNS or RADIANS."""
+    z = r * r
+    sine = arithmetic.odd_polynomial(unit[0], r, z)
+    cosine = arithmetic.polynomial(unit[1], z)
+    one = bits.word(k, 1)
+    odd = k & one == one
+    return (
+        cosine.where(odd, sine).flipped(bits.odd_as_sign(k >> one)),
+        sine.where(odd, cosine).flipped(bits.odd_as_sign((k + one) >> one)),
+    )
+
+
+def sine_and_cosine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
+    if arithmetic.fast:
+        radians, k = short.radians(arithmetic, a, QUADRANT)
+        return in_quadrant(arithmetic, arithmetic.exactly(radians), k, RADIANS)
+    return in_quadrant(arithmetic, *reduction.half_turns(arithmetic, a, QUADRANT), HALF_TURNS)

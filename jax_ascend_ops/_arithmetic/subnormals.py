@@ -1,0 +1,29 @@
+"""Reading a subnormal input, which a CPU's arithmetic and conversions would take for zero."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_ascend_ops._arithmetic import bits
+
+
+def magnified(a: Array, exponent: int) -> Array:
+    """a · 2^exponent for any a ≥ 0, where `exponent` is at least the significand's bits."""
+    info = jnp.finfo(a.dtype)
+    # Setting the lowest exponent bit of a subnormal adds the smallest normal number to it.
+    smallest = float(info.smallest_normal)
+    raised = bits.from_bits(bits.to_bits(a) | bits.word(a, 2**info.nmant), a.dtype)
+    scale = 2.0**exponent
+    return jnp.where(a < smallest, raised * scale - smallest * scale, a * scale)
+
+
+def lifted(a: Array, exponent: int) -> tuple[Array, Array]:
+    """a ≥ 0, magnified where it is within 2^exponent of the subnormals; and where that is."""
+    low = a < float(jnp.finfo(a.dtype).smallest_normal) * 2.0**exponent
+    return jnp.where(low, magnified(a, exponent), a), low
+
+
+def widened(a: Array) -> Array:
+    """A float32 a ≥ 0 in float64."""
+    raised, low = lifted(a, 24)
+    return raised.astype(np.float64) * jnp.where(low, 2.0**-24, 1.0)

@@ -1,0 +1,1 @@
+"""What all operators share, for any number of operands. Nothing here knows one by name."""

@@ -1,0 +1,118 @@
+"""A call's way down: options, one `jit`, promotion, `custom_jvp`, blocks, and the primitive."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jax_ascend_ops._core import derivatives, modes, primitive, promotion
+from jax_ascend_ops._core.definition import Function, Intake, Operator
+from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._core.modes import Mode
+from jax_ascend_ops._tiling import running, schemes
+from jax_ascend_ops._tiling.chips import Soc, resolve_soc
+
+SocLike = str | Soc | None
+_Public = TypeVar("_Public", bound=Callable[..., object])
+
+_jitted: dict[tuple[Operator, Mode, SocLike], Callable[..., Any]] = {}
+
+
+def public(operator: Operator) -> Callable[[_Public], _Public]:
+    """Marks the function that users call, and ends its docstring with the operator's terms."""
+
+    def mark(function: _Public) -> _Public:
+        if "Args:" not in (summary := function.__doc__ or ""):
+            function.__doc__ = "\n".join([summary, "", "Args:", *_arguments(operator, function)])
+        function.operator = operator  # type: ignore[attr-defined]
+        function.__module__ = "jax_ascend_ops"  # So that a pickle outlives a move of its file.
+        return function
+
+    return mark
+
+
+def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]:
+    lines = [
+        f"  {name}: A real{' or complex' * operator.takes_complex} array or scalar."
+        for name in function.__code__.co_varnames[: operator.arity]
+    ]
+    if not operator.exact:
+        bound = functools.partial(operator.bound, dtype="float32")
+        reach = f", for |x| ≤ {operator.fast_limit:.0e}" * math.isfinite(operator.fast_limit)
+        lines += [
+            "  mode: The error allowed, given here for float32.",
+            f'    "high_precision": {bound("high_precision"):g} ULP on the CPU, '
+            f"{bound('high_precision', platform='accelerator'):g} elsewhere.",
+            f'    "portable": {bound("portable"):g} ULP, in 32-bit arithmetic on every device.',
+            f'    "high_performance": {bound("high_performance"):g} ULP{reach}.',
+        ]
+    return [*lines, "  soc: An Ascend chip's name or a `tiling.Soc`, to run in its blocks."]
+
+
+def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
+    """Applies an operator. An eager call costs one dictionary look-up more than `jnp`'s."""
+    try:
+        function = _jitted[operator, mode, soc]
+    except (KeyError, TypeError):  # New options, or unhashable ones that the checks will name.
+        function = _jitted[operator, mode, soc] = _build(operator, mode, soc)
+    try:
+        return function(*arguments)
+    except TypeError:
+        for x in arguments:
+            promotion.check_byte_order(operator.name, x)
+        raise
+
+
+def _build(operator: Operator, mode: Mode, soc: SocLike) -> Callable[..., Any]:
+    modes.check_mode(mode)
+    blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
+    intake = operator.intake or functools.partial(_promoted, operator)
+
+    def function(*arguments: Any) -> Any:
+        operands, weak, layout = intake(*arguments)
+        with promotion.keeping_64_bits(operands[0]):
+            results = _differentiable(Kernel(operator, mode, layout), blocks, *operands)
+            if weak:
+                results = tuple(map(promotion.weakened, results))
+        return results if operator.parts else results[0]
+
+    function.__name__ = function.__qualname__ = operator.name
+    return jax.jit(function)
+
+
+def _promoted(operator: Operator, *arguments: Any) -> Intake:
+    arrays = [promotion.as_array(operator.name, x) for x in arguments]
+    with promotion.keeping_64_bits(*arrays):
+        dtype, weak = promotion.common_type(arrays)
+        if jnp.issubdtype(dtype, jnp.complexfloating) and not operator.takes_complex:
+            raise TypeError(
+                f"{operator.name} takes real input, not {dtype}; "
+                "help() on an operator says whether it takes complex input, as cos and cosh do"
+            )
+        return Intake([x.astype(operator.promote(dtype)) for x in arrays], weak)
+
+
+_Blocks = tuple[schemes.Scheme, Soc] | None
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _differentiable(kernel: Kernel, blocks: _Blocks, *operands: Array) -> tuple[Array, ...]:
+    run = functools.partial(primitive.bind, kernel)
+    return run(*operands) if blocks is None else running.run_operator(run, *blocks, *operands)
+
+
+@functools.partial(_differentiable.defjvp, symbolic_zeros=True)
+def _(kernel: Kernel, blocks: _Blocks, operands: Sequence[Array], tangents: Sequence[Any]) -> Any:
+    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
+        return _differentiable(dataclasses.replace(kernel, function=function), blocks, *operands)
+
+    given = [None if isinstance(t, SymbolicZero) else t for t in tangents]
+    results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+    zero = SymbolicZero(jax.typeof(results[0]).to_tangent_aval())
+    return results, tuple(zero if total is None else total for total in totals)

@@ -1,0 +1,175 @@
+"""What an operator is. Dispatch, tiling, sweeps, tests, benchmarks and docs read only this."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+from jax import Array
+from jax.extend.core import Primitive
+
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._core import modes, promotion
+from jax_ascend_ops._core.modes import Bound, Mode, Width
+from jax_ascend_ops._tiling import schemes
+
+
+class Point(Protocol):
+    """Where a derivative is taken."""
+
+    @property
+    def operands(self) -> Sequence[Array]: ...
+
+    @property
+    def results(self) -> Sequence[Array]: ...
+
+    @property
+    def x(self) -> Array:
+        """The first operand."""
+
+    @property
+    def y(self) -> Array:
+        """The first result."""
+
+    def __call__(self, function: Function, *operands: Array) -> Array:
+        """Another function, in the same mode and blocks; by default of the same operands."""
+
+
+# Takes one operand's tangent to the result's, or to a tuple with one for each result.
+Partial = Callable[[Point, Array], Any]
+
+
+class Special(NamedTuple):
+    """An argument at which the formula's result is replaced, in these widths or in all."""
+
+    argument: float
+    result: float
+    widths: Collection[Width] | None = None
+
+
+class Intake(NamedTuple):
+    """A call's arguments, as its kernel takes them.
+
+    Attributes:
+      operands: One for each partial derivative, in the results' dtype; then any that the kernel
+        needs besides. They need not be broadcast.
+      weak: Whether the results are weakly typed.
+      layout: If not None, a static description of the operands, for the formula.
+    """
+
+    operands: Sequence[Array]
+    weak: bool = False
+    layout: Hashable = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Function:
+    """An elementwise function that can be run and differentiated: an operator, or one's slope.
+
+    Attributes:
+      name: What messages and jaxprs call it.
+      formula: Takes an arithmetic and a float32 or float64 array for each operand, and gives a
+        `Number`, or a tuple with one for each of `parts`. Under a symmetry it is given |x|.
+      partials: One for each operand. They are made of our own functions, so they have
+        derivatives too.
+      parts: For a function with several results, the function that each one approximates.
+      symmetry: Which of f(-x) = -f(x) and f(-x) = f(x) holds in the first operand, bit for bit.
+      like_x: Whether f(x) = x + O(x³). The formula's result for a tiny x is then ignored.
+      specials: Arguments at which the formula's result is ignored.
+      shortcuts: Cheap arithmetics in which the formula keeps the bound of "high_performance".
+      instead: Arithmetics that this function replaces by others, in any mode.
+      complex_formula: Takes an arithmetic and two components, and gives two.
+      rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
+      exact: Whether the formula rounds at most once in the operand's own type, and has no modes.
+    """
+
+    name: str
+    formula: Callable[..., Any]
+    partials: tuple[Partial, ...]
+    parts: tuple[Function, ...] = ()
+    symmetry: Literal["odd", "even"] | None = None
+    like_x: bool = False
+    specials: tuple[Special, ...] = ()
+    shortcuts: tuple[Arithmetic, ...] = ()
+    instead: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
+    complex_formula: Callable[[Arithmetic, Array, Array], tuple[Array, Array]] | None = None
+    rounds_itself: bool = False
+    exact: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def arity(self) -> int:
+        return len(self.partials)
+
+    @property
+    def results(self) -> tuple[Function, ...]:
+        """The function behind each result."""
+        return self.parts or (self,)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Operator(Function):
+    """A public function.
+
+    Attributes:
+      typical: The range of everyday arguments, on which it is benchmarked.
+      domain: The closed interval outside which the result is NaN.
+      fast_limit: The largest |x| at which "high_performance" keeps its bound.
+      peak: A magnitude that no real result exceeds, even beyond `fast_limit`.
+      bounds: Where it departs from `modes.BOUNDS`.
+      absolute: Whether the bounds are on absolute error, and not in ULP.
+      promote: From the arguments' common dtype to the results'.
+      intake: Replaces promotion, for arguments that must not be rounded to the results' dtype.
+      scheme: How a chip splits it.
+      stands_for: The JAX primitive that computes the same function less well.
+    """
+
+    typical: tuple[float, float]
+    domain: tuple[float, float] = (-math.inf, math.inf)
+    fast_limit: float = math.inf
+    peak: float | None = None
+    bounds: tuple[Bound, ...] = ()
+    absolute: bool = False
+    promote: promotion.Promotion = promotion.to_inexact
+    intake: Callable[..., Intake] | None = None
+    scheme: schemes.Scheme = schemes.BIG_AND_SMALL_CORES
+    stands_for: Primitive | None = None
+
+    @property
+    def takes_complex(self) -> bool:
+        return self.intake is None and all(part.complex_formula for part in self.results)
+
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        """The modes that make a difference to it."""
+        return (modes.DEFAULT_MODE,) if self.exact else modes.MODES
+
+    def limit(self, mode: Mode) -> float:
+        """The largest |x| that the bound of `mode` covers."""
+        return self.fast_limit if mode == "high_performance" else math.inf
+
+    def bound(self, mode: Mode, dtype: npt.DTypeLike, platform: str = "cpu") -> float:
+        """The largest error allowed in a result of `dtype`."""
+        rules = (*self.bounds, *modes.BOUNDS)
+        return next(rule.error for rule in rules if rule.applies(mode, dtype, platform))
+
+    def result_dtype(self, dtype: npt.DTypeLike) -> np.dtype:
+        """The dtype that it computes in, with 64-bit types taken at their word."""
+        if dtype is None:  # NumPy would read this as float64.
+            raise TypeError("dtype must be a dtype such as float32, not None")
+        given = np.dtype(dtype).newbyteorder("=")
+        if not (
+            (jnp.issubdtype(given, jnp.floating) and given.itemsize <= 8)
+            or (given.name in ("complex64", "complex128") and self.takes_complex)
+            or (given.kind != "m" and jnp.issubdtype(given, jnp.integer))
+            or given.kind == "b"
+        ):
+            raise TypeError(f"{self.name} does not take dtype {given}")
+        return self.promote(given)

@@ -1,0 +1,64 @@
+"""Modes, platforms and widths, and the error that each combination allows."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Literal, get_args
+
+import numpy as np
+import numpy.typing as npt
+
+Mode = Literal["high_precision", "portable", "high_performance"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+DEFAULT_MODE: Mode = "high_precision"
+
+Platform = Literal["cpu", "accelerator"]
+Width = Literal["narrow", "float32", "float64", "complex"]  # Narrow is 16 bits or fewer.
+
+
+def check_mode(mode: object) -> None:
+    """Raises a ValueError that lists the choices unless `mode` is one of them."""
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"unknown mode {mode!r}; choose from {', '.join(map(repr, MODES))}")
+
+
+def width(dtype: npt.DTypeLike) -> Width:
+    dtype = np.dtype(dtype)
+    if dtype.kind == "c":
+        return "complex"
+    return "narrow" if dtype.itemsize <= 2 else "float32" if dtype.itemsize == 4 else "float64"
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """The largest error allowed where every given condition holds. 0.5 ULP is correct rounding."""
+
+    error: float
+    widths: Collection[Width] | None = None
+    mode: Mode | None = None
+    on_cpu: bool = False
+
+    def applies(self, mode: Mode, dtype: npt.DTypeLike, platform: str) -> bool:
+        return (
+            (self.widths is None or width(dtype) in self.widths)
+            and self.mode in (None, mode)
+            and (platform == "cpu" or not self.on_cpu)
+        )
+
+
+# The first that applies counts, and an operator's own come before these. A complex number's
+# components are bounded one by one.
+BOUNDS = (
+    Bound(16.0, ["complex"], "high_performance"),
+    Bound(4.0, ["complex"]),
+    Bound(1.0, ["narrow"], "high_performance"),
+    Bound(0.5, ["narrow"]),
+    Bound(3.5, mode="high_performance"),
+    Bound(0.51, ["float32"], "high_precision", on_cpu=True),
+    Bound(1.0),
+)
+CORRECTLY_ROUNDED = (Bound(0.5, ["narrow", "float32", "float64"]),)
+
+
+def derivative_bound(mode: Mode) -> float:
+    """The largest error allowed in a first derivative, in ULP."""
+    return 16.0 if mode == "high_performance" else 4.0

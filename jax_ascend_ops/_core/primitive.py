@@ -1,0 +1,84 @@
+"""One JAX primitive that stands for a whole kernel until the program is lowered.
+
+A kernel is a hundred operations on floats and their bits. Hiding them from JAX's transformations
+means that only the target platform's kernel is ever traced, and only once, and that nothing can
+differentiate the bit operations, which would silently give zero. That is no idle worry: jax 0.10
+drops `custom_jvp` rules inside a differentiated `scan`, and `jet` never uses them.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._core import derivatives, promotion
+from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._core.modes import Platform
+
+kernel_p = Primitive("ascend_kernel")
+kernel_p.multiple_results = True
+
+
+def bind(kernel: Kernel, *operands: Array) -> tuple[Array, ...]:
+    """Applies `kernel`, broadcasting. The results have the dtype of the first operand."""
+    return tuple(kernel_p.bind(*promotion.broadcast(*operands), kernel=kernel))
+
+
+_jitted = jax.jit(bind, static_argnums=0)
+
+
+def _evaluate(*operands: Array, kernel: Kernel) -> Sequence[Array]:
+    # On finding a NaN, `jit` reruns its function eagerly, which would lead back here for ever.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = _jitted(kernel, *operands)
+    for flag, test, word in (jax.debug_nans, jnp.isnan, "nan"), (jax.debug_infs, jnp.isinf, "inf"):
+        if flag.value and any(test(y).any() for y in results):
+            raise FloatingPointError(f"invalid value ({word}) encountered in {kernel.function}")
+    return results
+
+
+def _types(first: Any, *_: Any, kernel: Kernel) -> list[Any]:
+    return [first.update(weak_type=False)] * len(kernel.function.results)
+
+
+def _lower(platform: Platform, *operands: Array, kernel: Kernel) -> Sequence[Array]:
+    if platform == "cpu":
+        compiler.refuse_fast_math()
+    return kernel.run(platform, *operands)
+
+
+def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel) -> Any:
+    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
+        return bind(dataclasses.replace(kernel, function=function), *operands)
+
+    given = [None if isinstance(t, ad.Zero) else t for t in tangents]
+    results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+    zero = ad.Zero(jax.typeof(results[0]).to_tangent_aval())
+    return results, [zero if total is None else total for total in totals]
+
+
+def _batch(axis: Any, operands: Sequence[Array], dims: Sequence[Any], *, kernel: Kernel) -> Any:
+    dim = dims[0]
+    if len(set(dims)) > 1:
+        dim = 0
+        operands = [
+            batching.bdim_at_front(x, d, axis.size, mesh_axis=axis.explicit_mesh_axis)
+            for x, d in zip(operands, dims, strict=True)
+        ]
+    return kernel_p.bind(*operands, kernel=kernel), [dim] * len(kernel.function.results)
+
+
+kernel_p.def_impl(_evaluate)
+kernel_p.def_abstract_eval(_types)
+ad.primitive_jvps[kernel_p] = _jvp
+batching.fancy_primitive_batchers[kernel_p] = _batch
+mlir.register_lowering(kernel_p, mlir.lower_fun(functools.partial(_lower, "cpu")), platform="cpu")
+mlir.register_lowering(kernel_p, mlir.lower_fun(functools.partial(_lower, "accelerator")))

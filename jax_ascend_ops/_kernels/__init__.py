@@ -1,1 +1,0 @@
-"""The mathematics: arrays in, arrays out, knowing nothing of modes, plans or gradients."""

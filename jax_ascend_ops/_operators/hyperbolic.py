@@ -1,0 +1,62 @@
+"""sinh and cosh, from e^a and e^-a."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import complex_plane, exponential
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import BARE_DOUBLE, SINGLE, SINGLE_ANYWHERE, Arithmetic
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._tiling import schemes
+
+_SHORTCUTS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
+
+
+def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Number:
+    overflows = (jnp.finfo(a.dtype).maxexp + 1.25) * exponential.LN2
+    parts = exponential.exponentials(arithmetic, a, overflows)
+    mantissa = parts.mantissa(sign)
+    if arithmetic.dtype != a.dtype:
+        return mantissa.scaled(parts.power(1, -1))
+    # 2^(k-1) itself overflows just before the result does.
+    return mantissa.normalized().scaled(parts.power(1, -2)).scaled(2.0)
+
+
+SINH: Operator = Operator(
+    name="sinh",
+    formula=lambda arithmetic, a: _cosh_or_sinh(arithmetic, a, -1),
+    complex_formula=complex_plane.sinh,
+    partials=(lambda at, t: t * at(COSH),),
+    symmetry="odd",
+    like_x=True,
+    shortcuts=_SHORTCUTS,
+    typical=(-80, 80),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.sinh_p,
+)
+COSH: Operator = Operator(
+    name="cosh",
+    formula=lambda arithmetic, a: _cosh_or_sinh(arithmetic, a, 1),
+    complex_formula=complex_plane.cosh,
+    partials=(lambda at, t: t * at(SINH),),
+    symmetry="even",
+    shortcuts=_SHORTCUTS,
+    typical=(-80, 80),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.cosh_p,
+)
+
+
+@public(SINH)
+def sinh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The hyperbolic sine of `x`, finite wherever the exact value fits the dtype."""
+    return call(SINH, mode, soc, x)
+
+
+@public(COSH)
+def cosh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The hyperbolic cosine of `x`, finite wherever the exact value fits the dtype."""
+    return call(COSH, mode, soc, x)

@@ -1,0 +1,65 @@
+"""tanh, and a slope that stays accurate in the tails."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, constants, exponential
+from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import BARE_DOUBLE, SINGLE, SINGLE_ANYWHERE, Arithmetic
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._tiling import schemes
+
+_COTH = Fit("coth", "x/tanh(x)", 0.1734, slack=1)
+
+
+def _tanh(arithmetic: Arithmetic, a: Array) -> Number:
+    """(e^2a - 1) / (e^2a + 1), where e^2a = 2^k · (1 + 2r / d) and d = r·coth r - r.
+
+    Clearing d from both sides leaves one short polynomial and one division.
+    """
+    # tanh 20 rounds to 1, even in float64.
+    r, k = exponential.reduce(arithmetic, a, 20.0, constants.LN2 / 2)
+    d = arithmetic.polynomial(_COTH, r * r).plus_smaller(-r)
+    power = bits.power_of_two(k, arithmetic.dtype)
+    growth = arithmetic.exactly(power * 0.5).plus_smaller(arithmetic.constant(-0.5))
+    upper = r.scaled(power) + growth * d
+    return upper / (upper + d)
+
+
+def _tanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    """1 / cosh², which unlike 1 - tanh² does not cancel in the tails."""
+    underflows = jnp.finfo(a.dtype).maxexp / 2
+    parts = exponential.exponentials(arithmetic, a, underflows)
+    mantissa, power = parts.mantissa(1), parts.power(-1, 1)
+    return (1 / (mantissa * mantissa)).normalized().scaled(power).scaled(power)
+
+
+TANH: Operator = Operator(
+    name="tanh",
+    formula=_tanh,
+    partials=(lambda at, t: t * at(_SLOPE),),
+    symmetry="odd",
+    like_x=True,
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-10, 10),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.tanh_p,
+)
+_SLOPE: Function = Function(
+    name="tanh_slope",
+    formula=_tanh_slope,
+    partials=(lambda at, t: t * (times(-2, at(TANH)) * at.y),),
+    symmetry="even",
+    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+)
+
+
+@public(TANH)
+def tanh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The hyperbolic tangent of `x`. Its derivative stays accurate in the tails."""
+    return call(TANH, mode, soc, x)

@@ -1,0 +1,95 @@
+"""asin and acos: an identity moves the argument near zero, where a polynomial serves."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import (
+    bits,
+    quadratics,
+)
+from jax_ascend_ops._arithmetic.constants import PI
+from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    SINGLE,
+    SINGLE_ANYWHERE,
+    Arithmetic,
+)
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator, Special
+from jax_ascend_ops._core.derivatives import cubed
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+_ASIN = Fit("asin", "asin(x)/x", 0.5)
+
+
+def _small_arcsine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Array]:
+    """asin a up to 1/2, or beyond it acos a = 2·asin √((1 - a) / 2); and where it is beyond."""
+    beyond = a > 0.5
+    near, far = arithmetic.exactly(a), arithmetic.exactly(0.5 - 0.5 * a)
+    z = far.where(beyond, near * near)
+    t = far.sqrt().scaled(2.0).where(beyond, near)
+    return arithmetic.odd_polynomial(_ASIN, t, z), beyond
+
+
+def _asin(arithmetic: Arithmetic, a: Array) -> Number:
+    y, beyond = _small_arcsine(arithmetic, a)
+    return arithmetic.constant(PI / 2).plus_smaller(-y).where(beyond, y)
+
+
+def _acos(arithmetic: Arithmetic, x: Array) -> Number:
+    y, beyond = _small_arcsine(arithmetic, bits.magnitude(x))
+    # Left to right: π - y, π/2 + y, π/2 - y, y.
+    right_angles = jnp.where(beyond, arithmetic.either(x < 0, 2, 0), 1.0)
+    sign = arithmetic.either(beyond == (x < 0), -1, 1)
+    return arithmetic.constant(PI / 2).scaled(right_angles).plus_smaller(y.scaled(sign))
+
+
+def _asin_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    return 1 / quadratics.one_minus_square(arithmetic, a).sqrt()
+
+
+ASIN = Operator(
+    name="asin",
+    formula=_asin,
+    partials=(lambda at, t: t * at(_SLOPE),),
+    symmetry="odd",
+    like_x=True,
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-1, 1),
+    domain=(-1.0, 1.0),
+    stands_for=lax.asin_p,
+)
+ACOS = Operator(
+    name="acos",
+    formula=_acos,
+    partials=(lambda at, t: t * -at(_SLOPE),),
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-1, 1),
+    domain=(-1.0, 1.0),
+    stands_for=lax.acos_p,
+)
+_SLOPE: Function = Function(
+    name="asin_slope",
+    formula=_asin_slope,
+    partials=(lambda at, t: t * cubed(at.x, at.y),),
+    symmetry="even",
+    specials=(Special(1.0, math.inf),),
+    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+)
+
+
+@public(ASIN)
+def asin(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The arc sine of `x`, in [-π/2, π/2]; NaN outside [-1, 1]."""
+    return call(ASIN, mode, soc, x)
+
+
+@public(ACOS)
+def acos(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The arc cosine of `x`, in [0, π]; NaN outside [-1, 1]."""
+    return call(ACOS, mode, soc, x)

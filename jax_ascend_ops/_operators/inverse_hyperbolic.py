@@ -1,0 +1,137 @@
+"""asinh, acosh and atanh, each the logarithm of a ratio, which costs one division."""
+
+import math
+
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import (
+    bits,
+    logarithm,
+    quadratics,
+)
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    SINGLE,
+    SINGLE_ANYWHERE,
+    Arithmetic,
+)
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator, Point, Special
+from jax_ascend_ops._core.derivatives import cubed, finite, times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._tiling import schemes
+
+_SLOPE_SHORTCUTS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
+
+
+def _asinh(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, a)
+    grown = x.square_plus_one().sqrt().plus_smaller(x.a)
+    return logarithm.log_ratio(arithmetic, grown, arithmetic.constant(1), x.halvings)
+
+
+def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, a)
+    return (1 / x.square_plus_one().sqrt()).normalized().scaled(x.scale)
+
+
+def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, bits.nan_where(a < 1, a))
+    grown = x.a.plus_smaller(x.square_minus_one().sqrt())
+    return logarithm.log_ratio(arithmetic, grown, arithmetic.constant(1), x.halvings)
+
+
+def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, bits.nan_where(a < 1, a))
+    return (1 / x.square_minus_one().sqrt()).normalized().scaled(x.scale)
+
+
+def _atanh(arithmetic: Arithmetic, a: Array) -> Number:
+    one, x = arithmetic.constant(1), arithmetic.exactly(bits.nan_where(a > 1, a))
+    return logarithm.log_ratio(arithmetic, one.plus_smaller(x), one.plus_smaller(-x)).scaled(0.5)
+
+
+def _atanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    return 1 / quadratics.one_minus_square(arithmetic, a)
+
+
+def _root_slope_partial(at: Point, t: Array) -> Array:
+    return t * cubed(-finite(at.x), at.y)
+
+
+ASINH = Operator(
+    name="asinh",
+    formula=_asinh,
+    partials=(lambda at, t: t * at(_ASINH_SLOPE),),
+    symmetry="odd",
+    like_x=True,
+    specials=(Special(math.inf, math.inf),),
+    typical=(-100, 100),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.asinh_p,
+)
+_ASINH_SLOPE: Function = Function(
+    name="asinh_slope",
+    formula=_asinh_slope,
+    partials=(_root_slope_partial,),
+    symmetry="even",
+    specials=(Special(math.inf, 0.0),),
+    shortcuts=_SLOPE_SHORTCUTS,
+)
+ACOSH = Operator(
+    name="acosh",
+    formula=_acosh,
+    partials=(lambda at, t: t * at(_ACOSH_SLOPE),),
+    specials=(Special(math.inf, math.inf),),
+    typical=(1, 100),
+    domain=(1.0, math.inf),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.acosh_p,
+)
+_ACOSH_SLOPE: Function = Function(
+    name="acosh_slope",
+    formula=_acosh_slope,
+    partials=(_root_slope_partial,),
+    specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
+    shortcuts=_SLOPE_SHORTCUTS,
+)
+ATANH = Operator(
+    name="atanh",
+    formula=_atanh,
+    partials=(lambda at, t: t * at(_ATANH_SLOPE),),
+    symmetry="odd",
+    like_x=True,
+    specials=(Special(1.0, math.inf),),
+    typical=(-1, 1),
+    domain=(-1.0, 1.0),
+    scheme=schemes.SCRATCH_CHUNKS,
+    stands_for=lax.atanh_p,
+)
+_ATANH_SLOPE: Function = Function(
+    name="atanh_slope",
+    formula=_atanh_slope,
+    partials=(lambda at, t: t * (times(2, at.x * at.y) * at.y),),
+    symmetry="even",
+    specials=(Special(1.0, math.inf),),
+    shortcuts=_SLOPE_SHORTCUTS,
+)
+
+
+@public(ASINH)
+def asinh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The inverse hyperbolic sine of `x`."""
+    return call(ASINH, mode, soc, x)
+
+
+@public(ACOSH)
+def acosh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The inverse hyperbolic cosine of `x`; NaN below 1."""
+    return call(ACOSH, mode, soc, x)
+
+
+@public(ATANH)
+def atanh(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The inverse hyperbolic tangent of `x`: infinite at ±1, and NaN beyond."""
+    return call(ATANH, mode, soc, x)

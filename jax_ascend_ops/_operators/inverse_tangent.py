@@ -1,0 +1,68 @@
+"""atan: a rotation moves the argument near zero, where a polynomial serves."""
+
+import math
+
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import (
+    bits,
+    quadratics,
+)
+from jax_ascend_ops._arithmetic.constants import PI
+from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    SINGLE,
+    SINGLE_ANYWHERE,
+    Arithmetic,
+)
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator, Special
+from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+_ATAN = Fit("atan", "atan(x)/x", 0.4143)
+
+
+def _atan(arithmetic: Arithmetic, a: Array) -> Number:
+    """Turns the vector (1, a) back by 0, π/4 or π/2, whichever is nearest."""
+    wide = arithmetic.widen(bits.at_most(a, 2.0**60))  # Beyond, the result is π/2 in any type.
+    cosine = arithmetic.either(a > math.sqrt(2) + 1, 0, 1)
+    sine = arithmetic.either(a < math.sqrt(2) - 1, 0, 1)
+    rise = arithmetic.exactly(wide * cosine) - arithmetic.exactly(sine)
+    run = arithmetic.exactly(wide * sine) + arithmetic.exactly(cosine)
+    turned = arithmetic.constant(PI / 4).scaled(sine - cosine + 1)
+    return turned.plus_smaller(arithmetic.odd_polynomial(_ATAN, rise / run))
+
+
+def _atan_slope(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, a)
+    return (1 / x.square_plus_one()).normalized().scaled(x.scale).scaled(x.scale)
+
+
+ATAN = Operator(
+    name="atan",
+    formula=_atan,
+    partials=(lambda at, t: t * at(_SLOPE),),
+    symmetry="odd",
+    like_x=True,
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-100, 100),
+    stands_for=lax.atan_p,
+)
+_SLOPE: Function = Function(
+    name="atan_slope",
+    formula=_atan_slope,
+    partials=(lambda at, t: t * (times(-2, finite(at.x) * at.y) * at.y),),
+    symmetry="even",
+    specials=(Special(math.inf, 0.0),),
+    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+)
+
+
+@public(ATAN)
+def atan(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The arc tangent of `x`, in [-π/2, π/2]."""
+    return call(ATAN, mode, soc, x)

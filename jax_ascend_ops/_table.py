@@ -1,0 +1,32 @@
+"""The table of operators, which is whatever `_operators` exports."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jax_ascend_ops import _operators
+from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+OPERATORS: dict[str, Operator] = {
+    operator.name: operator
+    for operator in (getattr(_operators, name).operator for name in _operators.__all__)
+}
+# Those whose every input can be tried.
+UNARY = {name: operator for name, operator in OPERATORS.items() if operator.arity == 1}
+
+
+def operator_named(name: str, choices: dict[str, Operator] = OPERATORS) -> Operator:
+    """The operator called `name`, or a ValueError that lists the choices."""
+    if not isinstance(name, str) or name not in choices:
+        known = isinstance(name, str) and name in OPERATORS
+        problem = f"{name} cannot be used here" if known else f"unknown operator {name!r}"
+        raise ValueError(f"{problem}; choose from {', '.join(choices)}")
+    return choices[name]
+
+
+def public_function(name: str, mode: Mode = DEFAULT_MODE, **options: Any) -> Callable[..., Any]:
+    """The operator as users call it, in `mode` if it has modes."""
+    if not operator_named(name).exact:
+        options["mode"] = mode
+    return functools.partial(getattr(_operators, name), **options)
