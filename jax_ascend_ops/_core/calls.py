@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jax_ascend_ops import _interop
 from jax_ascend_ops._core import derivatives, modes, primitive, promotion
 from jax_ascend_ops._core.definition import Function, Intake, Operator
 from jax_ascend_ops._core.dispatch import Kernel
@@ -57,6 +58,8 @@ def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]
 
 def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
     """Applies an operator. An eager call costs one dictionary look-up more than `jnp`'s."""
+    if bind := _interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
+        return _build(operator, mode, soc, bind)(*arguments)
     try:
         function = _jitted[operator, mode, soc]
     except (KeyError, TypeError):  # New options, or unhashable ones that the checks will name.
@@ -69,7 +72,9 @@ def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
         raise
 
 
-def _build(operator: Operator, mode: Mode, soc: SocLike) -> Callable[..., Any]:
+def _build(
+    operator: Operator, mode: Mode, soc: SocLike, bind: _interop.Bind | None = None
+) -> Callable[..., Any]:
     modes.check_mode(mode)
     blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
     intake = operator.intake or functools.partial(_promoted, operator)
@@ -77,7 +82,8 @@ def _build(operator: Operator, mode: Mode, soc: SocLike) -> Callable[..., Any]:
     def function(*arguments: Any) -> Any:
         operands, weak, layout = intake(*arguments)
         with promotion.keeping_64_bits(operands[0]):
-            results = _differentiable(Kernel(operator, mode, layout), blocks, *operands)
+            kernel = Kernel(operator, mode, layout)
+            results = bind(kernel, *operands) if bind else _differentiable(kernel, blocks, *operands)
             if weak:
                 results = tuple(map(promotion.weakened, results))
         return results if operator.parts else results[0]

@@ -1,0 +1,25 @@
+"""Teaches JAX's experimental tools our primitive, without importing any that the program has not."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from jax import Array
+
+from jax_ascend_ops._core import primitive
+from jax_ascend_ops._interop import jet, pallas, sparse
+
+# Applies a kernel to its operands, and can be differentiated.
+Bind = Callable[..., Sequence[Array]]
+
+
+def special_bind() -> Bind | None:
+    """What the tool that is tracing needs in place of `custom_jvp` and the primitive, if any."""
+    if "jax.experimental.sparse" in sys.modules:
+        sparse.register()
+    if "jax.experimental.pallas" in sys.modules and pallas.is_tracing():
+        return pallas.bind
+    if "jax.experimental.jet" in sys.modules:
+        jet.register()
+        if jet.is_tracing():
+            return primitive.bind
+    return None

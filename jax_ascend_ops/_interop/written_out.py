@@ -1,0 +1,74 @@
+"""A kernel in JAX's own primitives, protected from being differentiated as it stands."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._core import derivatives, primitive
+from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.dispatch import Kernel
+
+Run = Callable[..., Sequence[Array]]
+
+
+def for_default_backend(kernel: Kernel, *operands: Array) -> Sequence[Array]:
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu:
+        compiler.refuse_fast_math()
+    # Any device can run the accelerator's kernel, which has none of the CPU's workarounds.
+    platform = "cpu" if on_cpu and kernel.mode != "portable" else "accelerator"
+    return _run(kernel, platform, *operands)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run(kernel: Kernel, platform: Any, *operands: Array) -> Sequence[Array]:
+    def run(*operands: Array) -> Sequence[Array]:
+        return kernel.run(platform, *tripwired(kernel, operands))
+
+    return with_derivatives(run, kernel, primitive.bind)(*operands)
+
+
+def tripwired(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
+    """The operands, through a primitive that JAX refuses to differentiate.
+
+    `jet` ignores `custom_jvp` rules, and jax 0.10 drops them in a differentiated `scan`. Both
+    would then take the derivative of a bit operation for zero.
+    """
+
+    def wired(x: Array) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.complexfloating):
+            return lax.complex(wired(lax.real(x)), wired(lax.imag(x)))
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            return x
+        wide = x.astype(np.float32) if x.dtype.itemsize < 4 else x
+        return lax.select(lax.ne(x, x), lax.nextafter(wide, wide).astype(x.dtype), x)
+
+    arity = kernel.function.arity
+    with jax.enable_x64(operands[0].dtype.itemsize >= 8):
+        return [*map(wired, operands[:arity]), *operands[arity:]]
+
+
+def with_derivatives(run: Run, kernel: Kernel, bind: Run, symbolic_zeros: bool = True) -> Run:
+    """`run`, which computes `kernel`, with derivatives made of the kernels that `bind` applies."""
+
+    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
+        return bind(dataclasses.replace(kernel, function=function), *operands)
+
+    def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> Any:
+        given = [None if isinstance(t, SymbolicZero) else t for t in tangents]
+        results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+        aval = jax.typeof(results[0]).to_tangent_aval()
+        zero = SymbolicZero(aval) if symbolic_zeros else np.zeros(aval.shape, aval.dtype)
+        return tuple(results), tuple(zero if total is None else total for total in totals)
+
+    function = jax.custom_jvp(lambda *operands: tuple(run(*operands)))
+    function.defjvp(rule, symbolic_zeros=symbolic_zeros)
+    return function

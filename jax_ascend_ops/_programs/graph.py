@@ -1,0 +1,132 @@
+"""A jaxpr as one flat list of equations, in which a rewrite can see an equation's neighbours."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+from jax.extend.core import JaxprEqn, Literal, Var, primitives
+
+Atom = Var | Literal
+
+# Cheap steps from which XLA computes each element where it is needed.
+_ARITHMETIC = """abs add add_any and clamp convert_element_type copy div eq fma fmuladd ge gt
+    integer_pow is_finite le lt max min mul ne neg not one_minus_square or select_n sign square
+    stop_gradient sub xor"""
+ARITHMETIC = frozenset(_ARITHMETIC.split())
+VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze"})
+
+
+def opened(jaxpr: Any) -> core.Jaxpr:
+    """The jaxpr itself. On jax 0.10 a closed jaxpr is a separate type, which holds one."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def bodies(eqn: JaxprEqn) -> Iterator[core.Jaxpr]:
+    for value in eqn.params.values():
+        yield from map(opened, filter(is_jaxpr, value if isinstance(value, tuple) else [value]))
+
+
+def holds(eqn: JaxprEqn, test: Callable[[JaxprEqn], bool]) -> bool:
+    """Whether `test` is true of the equation, or of any inside it."""
+    return test(eqn) or any(holds(inner, test) for body in bodies(eqn) for inner in body.eqns)
+
+
+def variables(atoms: Sequence[Atom]) -> list[Var]:
+    return [atom for atom in atoms if isinstance(atom, Var)]
+
+
+@dataclasses.dataclass
+class Graph:
+    """Equations in the order in which they run, and the program's results."""
+
+    eqns: list[JaxprEqn]
+    results: list[Atom]
+
+    @functools.cached_property
+    def live(self) -> list[JaxprEqn]:
+        """The equations that XLA will keep."""
+        needed, kept = set(variables(self.results)), []
+        for eqn in reversed(self.eqns):
+            if eqn.effects or needed.intersection(eqn.outvars):
+                needed.update(variables(eqn.invars))
+                kept.append(eqn)
+        return kept[::-1]
+
+    @functools.cached_property
+    def source(self) -> dict[Var, JaxprEqn]:
+        return {var: eqn for eqn in self.eqns for var in eqn.outvars}
+
+    @functools.cached_property
+    def users(self) -> dict[Var, set[JaxprEqn | None]]:
+        """The live equations that read each variable, and None if it is a result."""
+        users: dict[Var, set[JaxprEqn | None]] = collections.defaultdict(set)
+        for eqn in self.live:
+            for var in variables(eqn.invars):
+                users[var].add(eqn)
+        for var in variables(self.results):
+            users[var].add(None)
+        return users
+
+
+def flattened(jaxpr: core.Jaxpr, opens: Callable[[JaxprEqn], bool]) -> Graph:
+    """Writes out the plain `jit` calls that `opens` picks, and merges repeated arithmetic.
+
+    XLA does both later. Done here, they show that two operators have the same operand.
+    """
+    eqns: list[JaxprEqn] = []
+    seen: dict[Hashable, JaxprEqn] = {}
+
+    def visit(jaxpr: core.Jaxpr, names: dict[Var, Atom], scope: Any) -> list[Atom]:
+        def renamed(atoms: Sequence[Atom]) -> list[Atom]:
+            return [names.get(x, x) if isinstance(x, Var) else x for x in atoms]
+
+        for eqn in jaxpr.eqns:
+            operands, stack = renamed(eqn.invars), scope + eqn.source_info.name_stack
+            if _is_plain_call(eqn) and opens(eqn):
+                body = opened(eqn.params["jaxpr"])
+                inner = dict(zip(body.invars, operands, strict=True))
+                results: Sequence[Atom] = visit(body, inner, stack.extend(eqn.params["name"]))
+            else:
+                copy = eqn.replace(
+                    invars=operands,
+                    outvars=[Var(var.aval) for var in eqn.outvars],
+                    source_info=eqn.source_info.replace(name_stack=stack),
+                )
+                first = seen.setdefault(_identity(copy), copy)
+                if first is copy:
+                    eqns.append(copy)
+                results = first.outvars
+            names.update(zip(eqn.outvars, results, strict=True))
+        return renamed(jaxpr.outvars)
+
+    return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack()))
+
+
+def _is_plain_call(eqn: JaxprEqn) -> bool:
+    if eqn.primitive is not primitives.jit_p or eqn.params["jaxpr"].consts:
+        return False
+    shardings = (*eqn.params["in_shardings"], *eqn.params["out_shardings"])
+    layouts = (*eqn.params["in_layouts"], *eqn.params["out_layouts"])
+    return not any(isinstance(s, jax.sharding.Sharding) for s in shardings) and not any(layouts)
+
+
+def _identity(eqn: JaxprEqn) -> Hashable:
+    """Equal for two equations only if they compute the same, and have the same derivative."""
+    if eqn.primitive.name not in ARITHMETIC | VIEWS:
+        return eqn
+    return eqn.primitive, operands_key(eqn), tuple(eqn.params.items()), eqn.ctx
+
+
+def operands_key(eqn: JaxprEqn) -> Hashable:
+    return tuple(
+        x if isinstance(x, Var) else (x.aval, np.asarray(x.val).tobytes()) for x in eqn.invars
+    )

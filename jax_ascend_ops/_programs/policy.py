@@ -1,0 +1,105 @@
+"""Which equations `substitute` replaces, and the one place that says why another is left."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, primitives
+
+from jax_ascend_ops import _operators, _table
+from jax_ascend_ops._core import calls, modes
+from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.modes import Mode
+from jax_ascend_ops._programs import samplers
+
+# Any other body, such as a reducer's or a Pallas kernel's, may be limited in what it can hold.
+_ENTERED = {
+    primitives.call_p,
+    primitives.closed_call_p,
+    primitives.cond_p,
+    primitives.custom_jvp_call_p,
+    primitives.custom_vjp_call_p,
+    primitives.jit_p,
+    primitives.linear_solve_p,
+    primitives.remat_p,
+    primitives.scan_p,
+    primitives.while_p,
+}
+
+
+def _offered() -> dict[str, Operator]:
+    return {name: op for name, op in _table.OPERATORS.items() if op.stands_for and not op.exact}
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A mode, and the operators that may be used, which are all if `only` is None."""
+
+    mode: Mode = modes.DEFAULT_MODE
+    only: frozenset[Operator] | None = None
+
+    @classmethod
+    def checked(cls, mode: Mode, only: Iterable[str] | None) -> "Policy":
+        modes.check_mode(mode)
+        if only is None:
+            return cls(mode)
+        if not isinstance(only, Iterable):
+            raise TypeError(f'only takes names, as in ("sin", "cos"), not {type(only).__name__}')
+        names = [only] if isinstance(only, str) else only
+        return cls(mode, frozenset(_table.operator_named(_proper(n), _offered()) for n in names))
+
+    @functools.cached_property
+    def _by_primitive(self) -> dict[object, Operator]:
+        return {operator.stands_for: operator for operator in _offered().values()}
+
+    def operator_for(self, eqn: JaxprEqn) -> Operator | None:
+        """Our operator for this equation's function, whether or not it will be used."""
+        return self._by_primitive.get(eqn.primitive)
+
+    def replaces(self, eqn: JaxprEqn) -> bool:
+        return self.operator_for(eqn) is not None and self.why_left(eqn) is None
+
+    def why_left(self, eqn: JaxprEqn) -> str | None:
+        """Why an equation for which we have an operator stays JAX's, or None if it does not."""
+        operator = self._by_primitive[eqn.primitive]
+        dtypes = [x.aval.dtype for x in eqn.invars]  # type: ignore[union-attr]
+        if self.only is not None and operator not in self.only:
+            return "not named in `only`"
+        if settings := [name for name, value in eqn.params.items() if value is not None]:
+            return f"the call sets its own `{settings[0]}`"
+        if len(set(dtypes)) > 1:  # An integer exponent, say, which a cast might round.
+            return f"its operands mix {' and '.join(map(str, dtypes))}"
+        return refusal(operator, self.mode, dtypes[0])
+
+    @staticmethod
+    def why_closed(eqn: JaxprEqn) -> str | None:
+        """Why all that is inside this equation stays JAX's, or None if it does not."""
+        if eqn.primitive not in _ENTERED and eqn.primitive.name != "shard_map":
+            return f"inside `{eqn.primitive.name}`"
+        if samplers.draws_by_rejection(eqn):
+            return "inside a rejection sampler, where a last bit can change the draw"
+        return None
+
+
+@functools.cache
+def refusal(operator: Operator, mode: Mode, dtype: np.dtype) -> str | None:
+    """Why an operator cannot be called in this mode on this dtype, or None if it can."""
+    if mode not in operator.modes:
+        return f"not offered in {mode!r}"
+    if dtype.kind == "c" and not operator.takes_complex:
+        return f"not offered for {dtype}"
+    call = functools.partial(calls.call, operator, mode, None)
+    try:
+        with jax.enable_x64(dtype.itemsize >= 8):
+            jax.eval_shape(call, *[jax.ShapeDtypeStruct((), dtype)] * operator.arity)
+    except (TypeError, ValueError):
+        return f"not offered for {dtype} in {mode!r}"
+    return None
+
+
+def _proper(name: str) -> str:
+    """An alias's name in the table."""
+    function = getattr(_operators, name, None) if isinstance(name, str) else None
+    return function.operator.name if hasattr(function, "operator") else name  # type: ignore

@@ -1,0 +1,33 @@
+"""Recognises a rejection sampler by its structure.
+
+One comparison that falls the other way makes it draw again, so no error bound limits the change.
+"""
+
+import jax
+from jax.extend.core import JaxprEqn, primitives
+
+from jax_ascend_ops._programs import graph
+
+
+def draws_by_rejection(eqn: JaxprEqn) -> bool:
+    """Whether this is a `jit` that takes a key first, and loops until its own draws say stop."""
+    if eqn.primitive is not primitives.jit_p or not eqn.invars:
+        return False
+    first = getattr(eqn.invars[0].aval, "dtype", bool)
+    return jax.dtypes.issubdtype(first, jax.dtypes.prng_key) and any(
+        inner.primitive is primitives.while_p and _stops_at_random(inner)
+        for inner in graph.opened(eqn.params["jaxpr"]).eqns
+    )
+
+
+def _stops_at_random(loop: JaxprEqn) -> bool:
+    body, condition = (graph.opened(loop.params[name]) for name in ("body_jaxpr", "cond_jaxpr"))
+    random = set()
+    for eqn in body.eqns:
+        draws = graph.holds(eqn, lambda inner: inner.primitive is primitives.random_bits_p)
+        if draws or random.intersection(graph.variables(eqn.invars)):
+            random.update(eqn.outvars)
+    read = {*graph.variables([x for eqn in condition.eqns for x in eqn.invars])}
+    read.update(graph.variables(condition.outvars))
+    carried = zip(condition.invars[loop.params["cond_nconsts"] :], body.outvars, strict=True)
+    return any(var in read and random.intersection(graph.variables([new])) for var, new in carried)

@@ -1,0 +1,146 @@
+"""Our operators under Pallas, `checkify`, `sparsify` and `jet`."""
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+from jax.experimental import checkify, jet, sparse
+from jax.experimental import pallas as pl
+
+import jax_ascend_ops as ops
+from tests import programs, support
+from tests.programs import X
+
+BLOCK = support.shaped(8, 128)
+
+
+def in_pallas(fn, **options):
+    def kernel(x, y):
+        y[...] = support.first(fn(x[...]))
+
+    return lambda x: pl.pallas_call(kernel, support.shaped(*x.shape, dtype=x.dtype), **options)(x)
+
+
+class PallasTest(parameterized.TestCase):
+    @parameterized.parameters(*support.MODES)
+    def test_interpret_mode_keeps_the_bound(self, mode):
+        fn = in_pallas(support.operator("cos", mode), interpret=True)
+        support.assert_within_bound(fn, "cos", mode, support.float32_inputs()[::50])
+
+    @parameterized.parameters(*support.ALL)
+    def test_lowers_for_a_tpu(self, name):
+        fn = support.operator(name)
+        jax.eval_shape(fn, BLOCK)  # A trace made outside must not be reused.
+        self.assertIn("tpu_custom_call", support.exported_text(in_pallas(fn), "tpu", BLOCK))
+
+    def test_a_grid_a_loop_and_a_derivative(self):
+        def fn(x):
+            slope = jax.grad(lambda y: ops.cos(y, mode="high_performance").sum())
+            return lax.fori_loop(0, 2, lambda _, y: slope(y), x)
+
+        block = pl.BlockSpec((8, 128), lambda i: (i, 0))
+        options = {"grid": (2,), "in_specs": [block], "out_specs": block}
+        x = np.resize(X, (16, 128))
+        programs.assert_close(in_pallas(fn, interpret=True, **options)(x), np.sin(np.sin(x)))
+        self.assertIn("tpu_custom_call", support.exported_text(in_pallas(fn, **options), "tpu", x))
+
+    def test_substitute_leaves_a_kernel_alone(self):
+        report = ops.substitutions(in_pallas(jnp.cos, interpret=True), BLOCK)
+        self.assertEqual(report.left, {"cos": {"inside `pallas_call`": 1}})
+
+
+class CheckifyTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (ops.cos, np.inf),
+        (ops.acos, 2),
+        (jax.jit(ops.sincos), np.inf),
+        (jax.grad(ops.sin), np.inf),
+        (ops.substitute(jnp.arcsin), 2),
+    )
+    def test_sees_our_nan(self, fn, bad):
+        checked = jax.jit(checkify.checkify(fn, checkify.nan_checks))
+        self.assertIn("nan generated", checked(np.float32(bad))[0].get())
+        self.assertIsNone(checked(np.float32(0.5))[0].get())
+
+    def test_an_overflow_is_no_nan(self):
+        error, _ = checkify.checkify(ops.cosh, checkify.float_checks)(np.float32([89, 100]))
+        self.assertIsNone(error.get())
+
+    def test_costs_nothing_otherwise(self):
+        self.assertNotIn("stablehlo.add", jax.jit(ops.square).lower(X).as_text())
+
+
+class SparseTest(parameterized.TestCase):
+    DENSE = np.float32([[0, 0.5, 0], [-0.25, 0, 0.75]])
+
+    @parameterized.parameters(*support.ALL)
+    def test_takes_what_preserves_zero(self, name):
+        fn, matrix = support.operator(name), sparse.BCOO.fromdense(self.DENSE)
+        expected = np.asarray(fn(self.DENSE))
+        if np.any(expected[..., self.DENSE == 0]):
+            with self.assertRaisesRegex(NotImplementedError, f"{name} does not.*todense"):
+                sparse.sparsify(fn)(matrix)
+        else:
+            np.testing.assert_array_equal(sparse.sparsify(fn)(matrix).todense(), expected)
+
+    @parameterized.parameters(False, True)
+    def test_duplicates_are_summed_first(self, use_tracer):
+        matrix = sparse.BCOO((jnp.float32([1, 2, 4]), jnp.int32([[0], [0], [2]])), shape=(3,))
+        got = jax.jit(sparse.sparsify(ops.sin, use_tracer=use_tracer))(matrix)
+        programs.assert_close(got.todense(), np.sin([3, 0, 4]))
+
+    def test_bcsr(self):
+        got = sparse.sparsify(ops.tanh)(sparse.BCSR.fromdense(self.DENSE))
+        programs.assert_close(got.todense(), np.tanh(self.DENSE))
+
+    def test_a_gradient(self):
+        matrix = sparse.BCOO.fromdense(self.DENSE)
+        got = jax.grad(lambda a: sparse.sparsify(lambda m: ops.sin(m * a).sum())(matrix))(2.0)
+        programs.assert_close(got, np.sum(self.DENSE * np.cos(2 * self.DENSE)))
+
+
+class JetTest(parameterized.TestCase):
+    REFERENCES = {  # noqa: RUF012
+        "exp2": lambda x: 2**x,
+        "log2": lambda x: mpmath.log(x, 2),
+        "pow": mpmath.power,
+        "sincos": mpmath.sin,
+        "sincos_product": lambda a, b: mpmath.sin(a * b),
+        "square": lambda x: x * x,
+        "trunc": lambda x: 0 * x,
+    }
+
+    @parameterized.parameters(*support.OPERATORS)
+    def test_taylor_series(self, name):
+        points = [x[0] for x in programs.operands(name)]
+        terms = [*np.float32([0.5, -0.25, 0.125])]
+        reference = self.REFERENCES.get(name) or getattr(mpmath, name)
+
+        def along_path(t):
+            return reference(*(float(x) + t / 2 - t**2 / 8 + t**3 / 48 for x in points))
+
+        def fn(*xs):
+            return support.first(support.operator(name)(*xs))
+
+        _, got = jet.jet(fn, points, [terms] * len(points))
+        expected = [float(mpmath.diff(along_path, 0, n)) for n in (1, 2, 3)]
+        np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-6)
+
+    def test_a_high_order_through_jit_and_substitute(self):
+        fn, series = ops.substitute(lambda x: jnp.sin(x)), [np.ones_like(X)] + [0 * X] * 7
+        _, got = jax.jit(lambda x: jet.jet(fn, [x], [series]))(X)
+        programs.assert_close(got, [np.sin(X + n * np.pi / 2) for n in range(1, 9)], 1e-4)
+
+    def test_an_earlier_trace_names_the_way_round(self):
+        fn = jax.jit(lambda x: ops.sin(x))
+        fn(X)
+        with self.assertRaisesRegex(NotImplementedError, "custom_jvp.*disable_jit"):
+            jet.jet(fn, [X], [[X]])
+        with jax.disable_jit():
+            programs.assert_close(jet.jet(fn, [X], [[X]])[1], [X * np.cos(X)])
+
+
+if __name__ == "__main__":
+    absltest.main()

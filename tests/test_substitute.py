@@ -1,0 +1,240 @@
+"""`substitute` and `substitutions`: what is replaced, and how the wrapped function is called."""
+
+import dataclasses
+import gc
+import weakref
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+
+import jax_ascend_ops as ops
+from jax_ascend_ops import _table
+from jax_ascend_ops._core import calls
+from tests import programs, support
+from tests.programs import X
+
+
+def wave(x):
+    return jnp.sin(x) + jnp.tanh(x)
+
+
+class ReplacementTest(parameterized.TestCase):
+    @parameterized.parameters(*programs.STANDING_IN)
+    def test_gives_the_bits_of_our_operator(self, name):
+        xs = programs.operands(name)
+        got = ops.substitute(programs.primitive_function(name))(*xs)
+        np.testing.assert_array_equal(got, support.operator(name)(*xs))
+
+    @parameterized.parameters(*programs.STANDING_IN)
+    def test_every_mode_and_type_is_replaced_or_explained(self, name):
+        operator, fn = support.OPERATORS[name], programs.primitive_function(name)
+        for mode in operator.modes:
+            wrapped = ops.substitute(fn, mode=mode)
+            self.assertEqual(programs.ours(wrapped, *programs.operands(name)), {f"{name}:{mode}"})
+        wrapped = ops.substitute(fn)
+        for dtype in (jnp.bfloat16, np.complex64):
+            xs = programs.operands(name, dtype)
+            try:
+                expected = jax.eval_shape(fn, *xs)
+            except TypeError:  # Not in JAX either.
+                continue
+            offered = dtype != np.complex64 or operator.takes_complex
+            self.assertEqual(jax.eval_shape(wrapped, *xs), expected)
+            self.assertEqual(programs.theirs(wrapped, *xs), set() if offered else {name})
+            self.assertEqual(list(ops.substitutions(fn, *xs).left), [] if offered else [name])
+
+    def test_large_arguments_keep_the_bound(self):
+        x = np.random.default_rng(0).uniform(-1e9, 1e9, 2000).astype(np.float32)
+        support.assert_within_bound(ops.substitute(jnp.cos), "cos", "high_precision", x)
+
+    def test_weak_types_stay(self):
+        def fn(x):
+            return jnp.sin(1.0), jnp.cos(jnp.full((2, 3), 2.0)), jnp.tanh(x), jnp.sin(0.5) * x
+
+        x = X.astype(np.float16)
+        got, expected = ops.substitute(fn)(x), fn(x)
+        self.assertEqual([*map(jax.typeof, got)], [*map(jax.typeof, expected)])
+        programs.assert_close(got, expected, 1e-3)
+
+    def test_float64(self):
+        with jax.enable_x64():
+            x = X.astype(np.float64)
+            programs.assert_close(ops.substitute(wave)(x), np.sin(x) + np.tanh(x), 1e-15)
+            self.assertEqual(ops.substitute(wave)(X).dtype, np.float32)
+
+    def test_names_and_exact_operators_are_not_matched(self):
+        @jax.jit
+        def sin(x):
+            return jnp.trunc(jnp.square(3 * x))
+
+        self.assertEmpty(programs.ours(ops.substitute(sin), X))
+        self.assertEqual(str(ops.substitutions(sin, X)), "nothing to replace")
+
+    def test_a_call_of_ours_keeps_its_mode(self):
+        wrapped = ops.substitute(lambda x: ops.sin(jnp.tanh(x)), mode="high_performance")
+        self.assertEqual(programs.ours(wrapped, X), {"sin:high_precision", "tanh:high_performance"})
+
+    @parameterized.parameters((["sin"], {"tanh"}), ("tanh", {"sin"}), ((), {"sin", "tanh"}))
+    def test_only(self, only, left):
+        wrapped = ops.substitute(wave, only=only)
+        self.assertEqual(programs.theirs(wrapped, X), left)
+        report = ops.substitutions(wrapped, X)
+        self.assertEqual(report.left, {name: {"not named in `only`": 1} for name in left})
+
+    def test_bad_options(self):
+        for name in ("sine", "square", "sincos", 3):
+            with self.assertRaisesRegex(ValueError, "choose from .*cosh"):
+                ops.substitute(wave, only=[name])
+        with self.assertRaisesRegex(TypeError, "only takes names"):
+            ops.substitute(wave, only=3)
+        with self.assertRaisesRegex(ValueError, "choose from 'high_precision'"):
+            ops.substitute(wave, mode="fast")
+        for transformation in (ops.substitute, ops.substitutions, ops.inline):
+            with self.assertRaisesRegex(TypeError, "takes a function, not ndarray"):
+                transformation(X)
+
+    def test_report(self):
+        def fn(x, *, steps):
+            x = lax.fori_loop(0, steps, lambda _, x: jnp.sin(jnp.sin(x)), x)
+            exact = lax.sin(x, accuracy=lax.AccuracyMode.HIGHEST)
+            return exact, lax.reduce(x, 0.0, lambda a, b: lax.cosh(a) + b, [0])
+
+        report = ops.substitutions(fn, support.shaped(8), steps=5)
+        self.assertEqual(report.replaced, {"sin": 2})
+        self.assertEqual(
+            report.left,
+            {"cosh": {"inside `reduce`": 1}, "sin": {"the call sets its own `accuracy`": 1}},
+        )
+        self.assertRegex(str(report), r"sin +2  replaced\ncosh +1  left: inside `reduce`")
+        found = programs.census(lambda x: ops.substitute(fn)(x, steps=5), X)
+        self.assertEqual([found[name] for name in ("sin:high_precision", "sin", "cosh")], [2, 1, 1])
+
+
+class NewOperatorTest(absltest.TestCase):
+    """A row that is added to the table joins by itself."""
+
+    def setUp(self):
+        super().setUp()
+
+        def power(arithmetic, x, y):
+            return arithmetic.exactly(lax.pow(x, y))
+
+        row = dataclasses.replace(
+            support.OPERATORS["sin"],
+            name="toy",
+            formula=power,
+            complex_formula=None,
+            partials=(lambda at, t: t, lambda at, t: t),
+            symmetry=None,
+            like_x=False,
+            stands_for=lax.pow_p,
+        )
+        self.enter_context(mock.patch.dict(_table.OPERATORS, toy=row))
+        self.row = row
+
+    def test_scalar_and_broadcast_operands(self):
+        def fn(x, y):
+            return lax.pow(x, y), lax.pow(np.float32(3), y), x**1.7, lax.pow(2.0, 0.3)
+
+        xs = abs(X)[:, None], X[None, :3]
+        wrapped = ops.substitute(fn, only=["toy"])
+        self.assertEqual(ops.substitutions(wrapped, *xs).replaced, {"toy": 4})
+        self.assertNotIn("pow", programs.census(wrapped, *xs))
+        programs.assert_close(wrapped(*xs), fn(*xs))
+        self.assertEqual([*map(jax.typeof, wrapped(*xs))], [*map(jax.typeof, fn(*xs))])
+
+    def test_an_integer_exponent_is_left(self):
+        xs = X, np.arange(8, dtype=np.int32)
+        left = ops.substitutions(lax.pow, *xs).left
+        self.assertEqual(left, {"toy": {"its operands mix float32 and int32": 1}})
+        np.testing.assert_array_equal(ops.substitute(lax.pow)(*xs), lax.pow(*xs))
+
+    def test_what_an_operator_refuses_is_left(self):
+        with mock.patch.object(calls, "call", side_effect=TypeError("refused")):
+            left = ops.substitutions(lax.pow, X, X).left
+        self.assertEqual(left, {"toy": {"not offered for float32 in 'high_precision'": 1}})
+
+
+class CallingTest(parameterized.TestCase):
+    def test_pytrees_keywords_and_static_arguments(self):
+        @ops.substitute
+        def fn(tree, power, *, label, negate=False):
+            """Its own words."""
+            y = tree["f"](tree["x"]) ** power
+            return {label: -y if negate else y, "rest": (label, power, None)}
+
+        got = fn({"x": X, "f": jnp.sin}, 2, label="y", negate=True)
+        self.assertEqual(got["rest"], ("y", 2, None))
+        programs.assert_close(got["y"], -(np.sin(X) ** 2))
+        self.assertEqual((fn.__name__, fn.__doc__), ("fn", "Its own words."))
+
+    def test_a_method(self):
+        class Model:
+            scale = 2
+
+            @ops.substitute
+            def apply(self, x):
+                return jnp.sin(self.scale * x)
+
+        programs.assert_close(Model().apply(X), np.sin(2 * X))
+
+    def test_traces_once_for_each_signature(self):
+        traced = []
+
+        def fn(x, rate, flag):
+            traced.append(flag)
+            return jnp.sin(x * rate)
+
+        for rate in (0.5, 1.5):
+            for flag in (1, True):
+                programs.assert_close(ops.substitute(fn)(X, rate, flag), np.sin(X * rate))
+        self.assertEqual([*map(type, traced)], [int, bool])
+
+    def test_a_float_whose_value_is_needed(self):
+        traced = []
+
+        @ops.substitute
+        def fn(x, rate):
+            traced.append(rate)
+            return jnp.sin(x) if rate > 0 else jnp.cos(x)
+
+        for _ in range(2):
+            programs.assert_close([fn(X, 0.5), fn(X, -0.5)], [np.sin(X), np.cos(X)])
+        self.assertLen(traced, 3)
+
+    def test_a_float_in_a_pytree_stays_a_float(self):
+        _, settings = ops.substitute(lambda x, s: (wave(x), s))(X, {"dropout": 0.1})
+        self.assertIs(type(settings["dropout"]), float)
+
+    def test_an_unhashable_argument_is_read_each_time(self):
+        fn, names = ops.substitute(lambda x, names: jnp.sin(x * len(names))), {"a"}
+        fn(X, names)
+        names.add("b")
+        programs.assert_close(fn(X, names), np.sin(2 * X))
+
+    def test_the_function_is_not_kept_alive(self):
+        def fn(x):
+            return jnp.sin(x)
+
+        ops.substitute(fn)(X)
+        reference = weakref.ref(fn)
+        del fn
+        gc.collect()
+        self.assertIsNone(reference())
+
+    def test_nothing_else_changes(self):
+        shared = jax.jit(wave)
+        ops.substitute(shared)(X)
+        self.assertEqual(programs.theirs(shared, X), {"sin", "tanh"})
+
+    def test_with_jit_disabled(self):
+        with jax.disable_jit():
+            programs.assert_close(ops.substitute(jnp.sin)(X), np.sin(X))
+
+
+if __name__ == "__main__":
+    absltest.main()
