@@ -124,6 +124,49 @@ PROGRAMS = {
 }
 
 
+def transformer(size):
+    """One step of gradient descent on a block with softmax attention and a GELU layer."""
+    width, heads, length = 128, 4, 128
+
+    def normalized(x):
+        return jax.nn.standardize(x, axis=-1)
+
+    def loss(weights, x, labels):
+        attention, mix, up, down, classes = weights
+        q, k, v = jnp.einsum("btd,sdhe->sbhte", normalized(x), attention)
+        scores = jax.nn.softmax(jnp.einsum("bhte,bhue->bhtu", q, k) / (width // heads) ** 0.5)
+        x += jnp.einsum("bhtu,bhue->bthe", scores, v).reshape(x.shape) @ mix
+        x += jax.nn.gelu(normalized(x) @ up) @ down
+        return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(x @ classes), labels, axis=-1))
+
+    def program(weights, x, labels):
+        slopes = jax.grad(loss)(weights, x, labels)
+        return jax.tree.map(lambda w, slope: w - 0.1 * slope, weights, slopes)
+
+    shapes = [(3, width, heads, width // heads), (width, width), (width, 4 * width)]
+    shapes += [(4 * width, width), (width, 256)]
+    weights = [_normal(i, *shape, scale=width**-0.5) for i, shape in enumerate(shapes)]
+    batch = max(1, int(4 * size))
+    labels = np.random.default_rng(0).integers(0, 256, (batch, length, 1), np.int32)
+    return program, (weights, _normal(9, batch, length, width), labels)
+
+
+def logistic_regression(size):
+    def loss(weights, x, signs):
+        return -jnp.mean(jax.nn.log_sigmoid(signs * (x @ weights)))
+
+    n = int(16384 * size)
+    arguments = _normal(0, 32, scale=0.3), _normal(1, n, 32), np.sign(_normal(2, n))
+    return jax.hessian(loss), arguments
+
+
+# Their operators stand inside `jax.nn`, so they take no `m`. Each computes the derivative named.
+LIBRARY_PROGRAMS = {
+    "transformer": ("training step", transformer),
+    "logistic_regression": ("Hessian", logistic_regression),
+}
+
+
 def gradient_of(program):
     """The gradient of a program's squared distance from 1. From 0, a rotation's would vanish."""
 

@@ -12,11 +12,10 @@ from absl import flags
 import jax_ascend_ops as ops
 from benchmarks import programs, timing
 
-NAMES = flags.DEFINE_list("programs", list(programs.PROGRAMS), "The programs to time.")
+CHOICES = [*programs.PROGRAMS, *programs.LIBRARY_PROGRAMS]
+NAMES = flags.DEFINE_list("programs", CHOICES, "The programs to time.")
 SIZE = flags.DEFINE_float("size", 1.0, "A factor on every program's size.")
-flags.register_validator(
-    NAMES, lambda names: set(names) <= set(programs.PROGRAMS), f"choose from {[*programs.PROGRAMS]}"
-)
+flags.register_validator(NAMES, lambda names: set(names) <= set(CHOICES), f"choose from {CHOICES}")
 
 FAST = types.SimpleNamespace(
     **{
@@ -24,18 +23,35 @@ FAST = types.SimpleNamespace(
         for name in ("sin", "cos", "cosh")
     }
 )
-LIBRARIES = {"jnp": jnp, "default": ops, "high_performance": FAST}
+TYPED = {"default": ops, "high_performance": FAST}
+WRAPPED = {"substitute": "high_precision", "substitute_fast": "high_performance"}
+
+
+def wrapped(plain):
+    return {label: ops.substitute(plain, mode=mode) for label, mode in WRAPPED.items()}
+
+
+def variants(name):
+    """A program's arguments, and for each kind of result the functions that compute it."""
+    if name in programs.LIBRARY_PROGRAMS:
+        kind, build = programs.LIBRARY_PROGRAMS[name]
+        plain, arguments = build(SIZE.value)
+        return arguments, {kind: {"jnp": plain} | wrapped(plain)}
+    program, arguments = programs.PROGRAMS[name](SIZE.value)
+    kinds = {}
+    for kind, function in ("value", program), ("gradient", programs.gradient_of(program)):
+        plain = functools.partial(function, jnp)
+        typed = {label: functools.partial(function, m) for label, m in TYPED.items()}
+        kinds[kind] = {"jnp": plain} | typed | wrapped(plain)
+    return arguments, kinds
 
 
 def flat(candidate):
     return np.concatenate([np.ravel(y).astype(float) for y in jax.tree.leaves(candidate.start())])
 
 
-def measure(name, kind, program, arguments):
-    candidates = {
-        label: timing.compiled(functools.partial(program, library), *arguments)
-        for label, library in LIBRARIES.items()
-    }
+def measure(name, kind, functions, arguments):
+    candidates = {label: timing.compiled(f, *arguments) for label, f in functions.items()}
     times = timing.race(candidates)
     peer = candidates.pop("jnp")
     expected = flat(peer)
@@ -61,12 +77,13 @@ def measure_all():
     print("Pairs are ours / jnp's.")
     rows = []
     for name in NAMES.value:
-        program, arguments = programs.PROGRAMS[name](SIZE.value)
-        for kind, function in (("value", program), ("gradient", programs.gradient_of(program))):
-            for row in measure(name, kind, function, arguments):
+        arguments, kinds = variants(name)
+        arguments = jax.device_put(arguments)  # Once, so that all candidates read one copy.
+        for kind, functions in kinds.items():
+            for row in measure(name, kind, functions, arguments):
                 rows.append(row)
                 print(
-                    f"{name:20}{kind:9}{row['mode']:17}{row['ms']:8.2f} ms"
+                    f"{name:20}{kind:14}{row['mode']:17}{row['ms']:8.2f} ms"
                     f"  {timing.show(row['times_faster'])} times faster"
                     "  compile {}/{} ms".format(*row["compile_ms"]),
                     " temporaries {:.1f}/{:.1f} MiB".format(
@@ -74,8 +91,9 @@ def measure_all():
                     ),
                     flush=True,
                 )
-    for mode in ("default", "high_performance"):
-        gains = [row["times_faster"]["median"] for row in rows if row["mode"] == mode]
+    common = [row for row in rows if row["program"] in programs.PROGRAMS]
+    for mode in dict.fromkeys(row["mode"] for row in common):
+        gains = [row["times_faster"]["median"] for row in common if row["mode"] == mode]
         print(
             f"{mode}: worst {min(gains):.2f}, geometric mean {statistics.geometric_mean(gains):.2f}"
         )

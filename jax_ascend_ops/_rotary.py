@@ -86,5 +86,7 @@ def _frequencies(dim: int, base: float, given: np.ndarray | None) -> np.ndarray:
     if rates.dtype.kind not in "fiu":
         raise TypeError(f"frequencies must be real numbers, not {rates.dtype}")
     if rates.shape != (dim // 2,):
-        raise ValueError(f"frequencies must have shape ({dim // 2},) for dim {dim}, not {rates.shape}")
+        raise ValueError(
+            f"frequencies must have shape ({dim // 2},) for dim {dim}, not {rates.shape}"
+        )
     return rates.astype(np.float64)

@@ -89,7 +89,7 @@ class ProgramTest(absltest.TestCase):
 
     def test_workload_benchmark(self):
         rows = self.rows("benchmarks.workloads", "--programs=fourier_sum", "--size=0.1")
-        self.assertLen(rows, 4)
+        self.assertLen(rows, 8)
 
 
 if __name__ == "__main__":

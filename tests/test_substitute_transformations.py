@@ -28,7 +28,9 @@ def odd_reverse_rule(x):
     return x * 2
 
 
-odd_reverse_rule.defvjp(lambda x: (x * 2, (x, jnp.sin(x))), lambda r, g: (g * r[1] * jnp.cosh(r[0]),))
+odd_reverse_rule.defvjp(
+    lambda x: (x * 2, (x, jnp.sin(x))), lambda r, g: (g * r[1] * jnp.cosh(r[0]),)
+)
 
 
 def solved(x):

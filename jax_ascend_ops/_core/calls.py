@@ -83,7 +83,9 @@ def _build(
         operands, weak, layout = intake(*arguments)
         with promotion.keeping_64_bits(operands[0]):
             kernel = Kernel(operator, mode, layout)
-            results = bind(kernel, *operands) if bind else _differentiable(kernel, blocks, *operands)
+            results = (
+                bind(kernel, *operands) if bind else _differentiable(kernel, blocks, *operands)
+            )
             if weak:
                 results = tuple(map(promotion.weakened, results))
         return results if operator.parts else results[0]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import Jaxpr
 
 
 def witnessed(results: Sequence[Array]) -> tuple[Array, ...]:
@@ -17,3 +18,10 @@ def witnessed(results: Sequence[Array]) -> tuple[Array, ...]:
         if isinstance(y, jax.core.Tracer) and jnp.issubdtype(y.dtype, jnp.inexact):
             lax.add(y, y)
     return tuple(results)
+
+
+def without_witnesses(jaxpr: Jaxpr) -> Jaxpr:
+    read = {id(x) for x in (*jaxpr.outvars, *(x for eqn in jaxpr.eqns for x in eqn.invars))}
+    return jaxpr.replace(
+        eqns=[e for e in jaxpr.eqns if e.primitive is not lax.add_p or id(e.outvars[0]) in read]
+    )

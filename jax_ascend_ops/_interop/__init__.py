@@ -1,4 +1,4 @@
-"""Teaches JAX's experimental tools our primitive, without importing any that the program has not."""
+"""Teaches JAX's experimental tools our primitive. It imports none that the program has not."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -1,12 +1,14 @@
 """The rule by which `jax.experimental.sparse.sparsify` applies an operator to stored entries."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive, primitives
 
-from jax_ascend_ops._core import primitive
+from jax_ascend_ops._core import nan_checks, primitive
 from jax_ascend_ops._core.dispatch import Kernel
 
 
@@ -14,8 +16,38 @@ from jax_ascend_ops._core.dispatch import Kernel
 def register() -> None:
     from jax.experimental.sparse import transform
 
-    transform.sparse_rules_bcoo[primitive.kernel_p] = _rule
-    transform.sparse_rules_bcsr[primitive.kernel_p] = _rule
+    for rules in transform.sparse_rules_bcoo, transform.sparse_rules_bcsr:
+        rules[primitive.kernel_p] = _rule
+        for wrapper in primitives.jit_p, primitives.custom_jvp_call_p:
+            rules[wrapper] = functools.partial(_unwrapping, wrapper, rules.get(wrapper))
+
+
+def _own_body(wrapper: Primitive, params: Mapping[str, Any]) -> Any:
+    """The program inside, if this is the `jit` or the `custom_jvp` around one of our kernels."""
+    if wrapper is primitives.custom_jvp_call_p:
+        body = params["call_jaxpr"]
+        return body if any(eqn.primitive is primitive.kernel_p for eqn in body.eqns) else None
+    body = params["jaxpr"]
+    inner = [eqn for eqn in body.eqns if eqn.primitive is primitives.custom_jvp_call_p]
+    return body if any(_own_body(eqn.primitive, eqn.params) for eqn in inner) else None
+
+
+def _unwrapping(
+    wrapper: Primitive, usual: Any, environment: Any, *values: Any, **params: Any
+) -> Any:
+    """Looks through our own wrappers, and leaves all others to JAX's rule.
+
+    JAX has no rule for a `jit` on a BCSR matrix. Its rule for `custom_jvp` cannot be
+    differentiated, and gives the operand the result's flags, so that duplicates go unsummed.
+    """
+    from jax.experimental.sparse import transform
+
+    if body := _own_body(wrapper, params):
+        jaxpr = nan_checks.without_witnesses(body.jaxpr)
+        return transform.eval_sparse(jaxpr, body.consts, values, environment)
+    if usual is None:
+        raise NotImplementedError(f"sparse rule for {wrapper} is not implemented.")
+    return usual(environment, *values, **params)
 
 
 @functools.cache
@@ -28,8 +60,9 @@ def _rule(environment: Any, *values: Any, kernel: Kernel) -> Any:
     from jax.experimental.sparse import transform
 
     if len(values) > 1 or not _preserves_zero(kernel):
+        cause = "has several operands" if values[1:] else "does not take zero to zero"
         raise NotImplementedError(
-            f"{kernel.function} does not take zero to zero, so its result would be dense; "
+            f"{kernel.function} {cause}, so its result would be dense; "
             "if that is your intent, apply sparse.todense to its argument"
         )
     (matrix,) = transform.spvalues_to_arrays(environment, values)
