@@ -2,14 +2,17 @@
 
 import collections
 
+import gmpy2
 import jax
 import numpy as np
 from jax.extend import core
 
+from jax_ascend_ops._testing import references
 from tests import support
 
 STANDING_IN = [name for name, operator in support.OPERATORS.items() if operator.stands_for]
 X = np.linspace(-0.9, 0.8, 8, dtype=np.float32)
+UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 
 
 def equations(jaxpr):
@@ -27,6 +30,20 @@ def census(fn, *args):
         str(eqn.params.get("kernel", eqn.primitive.name))
         for eqn in equations(jax.make_jaxpr(fn)(*args))
     )
+
+
+def run(fn, *args):
+    """`fn(*args)` as one program, with LLVM's optimiser off, which takes most of the time."""
+    return jax.jit(fn, compiler_options=UNOPTIMIZED)(*args)
+
+
+def root(sine, a):
+    """The x at which sine(x) = a, by a search that has no derivative of its own."""
+
+    def search(f, x):
+        return jax.lax.while_loop(lambda x: abs(f(x)) > 1e-6, lambda x: x - f(x), x)
+
+    return jax.lax.custom_root(lambda x: sine(x) - a, a, search, lambda g, y: y / g(1.0))
 
 
 def theirs(fn, *args):
@@ -47,6 +64,17 @@ def primitive_function(name):
 def operands(name, dtype=np.float32):
     x = support.in_domain(name, 8, dtype)
     return (x,) if support.OPERATORS[name].arity == 1 else (abs(x), x[::-1])
+
+
+def exact(name, *xs):
+    """An operator's first result, by MPFR."""
+    context = gmpy2.context(precision=80)
+
+    def one(*values):
+        return float(references.precise_results(name, context, *map(float, values))[0])
+
+    with np.errstate(all="ignore"):
+        return np.vectorize(one)(*xs)
 
 
 def assert_close(got, expected, tolerance=2e-6):

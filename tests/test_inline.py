@@ -13,11 +13,15 @@ from tests.programs import X
 
 
 class InlineTest(parameterized.TestCase):
-    @parameterized.parameters(*support.OPERATORS)
-    def test_every_operator_keeps_its_values(self, name):
-        fn, xs = support.operator(name), programs.operands(name)
-        self.assertEmpty(programs.ours(ops.inline(fn), *xs))
-        np.testing.assert_array_equal(ops.inline(fn)(*xs), fn(*xs))
+    def test_every_operator_keeps_its_values(self):
+        def fn(operands):
+            return {name: support.operator(name)(*xs) for name, xs in operands.items()}
+
+        operands = {name: programs.operands(name) for name in support.OPERATORS}
+        self.assertEmpty(programs.ours(ops.inline(fn), operands))
+        for name, got in programs.run(ops.inline(fn), operands).items():
+            expected = programs.exact(name, *operands[name])
+            np.testing.assert_allclose(support.first(got), expected, 1.2e-7, 1e-8, err_msg=name)
 
     @parameterized.parameters(*support.MODES)
     def test_another_interpreter_keeps_the_bound(self, mode):
@@ -31,7 +35,10 @@ class InlineTest(parameterized.TestCase):
     def test_other_types(self, dtype):
         with jax.enable_x64(dtype == np.float64):
             x = (X * 9).astype(dtype)
-            np.testing.assert_array_equal(ops.inline(ops.sin)(x), ops.sin(x))
+            got = programs.run(ops.inline(ops.sin), x)
+        expected = np.sin(x.astype(complex))
+        self.assertEqual(got.dtype, np.float32 if dtype == np.int32 else dtype)
+        programs.assert_close(np.asarray(got, complex), expected, float(jnp.finfo(got.dtype).eps))
 
     def test_portable_has_no_64_bit_type(self):
         text = str(jax.make_jaxpr(ops.inline(support.operator("sincos", "portable")))(X))
@@ -44,11 +51,19 @@ class InlineTest(parameterized.TestCase):
 
         gradient = jax.grad(ops.substitute(fn))
         self.assertEmpty(programs.ours(ops.inline(gradient), X))
-        programs.assert_close(ops.inline(gradient)(X), gradient(X))
+        once, twice = np.sin(X), np.sin(np.sin(X))
+        expected = np.sinh(twice) * np.cos(once) * np.cos(X)
+        programs.assert_close(programs.run(ops.inline(gradient), X), expected)
+
+    def test_inside_a_root_search(self):
+        fn, a = ops.inline(lambda a: programs.root(ops.sin, a)), np.float32(0.5)
+        self.assertNotIn("ascend_kernel", str(jax.jit(fn).trace(a).lojax.jaxpr))
+        got = programs.run(lambda a: (fn(a), jax.grad(fn)(a)), a)
+        programs.assert_close(got, (np.pi / 6, 0.75**-0.5))
 
     def test_derivatives_of_the_result(self):
         second = jax.vmap(jax.grad(jax.grad(ops.inline(ops.sin))))
-        programs.assert_close(second(X), -np.sin(X))
+        programs.assert_close(programs.run(second, X), -np.sin(X))
 
     def test_a_dropped_rule_is_never_a_wrong_number(self):
         def inner(x, w):

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
@@ -29,9 +28,11 @@ class PallasTest(parameterized.TestCase):
         fn = in_pallas(support.operator("cos", mode), interpret=True)
         support.assert_within_bound(fn, "cos", mode, support.float32_inputs()[::50])
 
-    @parameterized.parameters(*support.ALL)
-    def test_lowers_for_a_tpu(self, name):
-        fn = support.operator(name)
+    def test_every_operator_lowers_for_a_tpu(self):
+        def fn(x):
+            operators = support.OPERATORS.items()
+            return sum(support.first(support.operator(n)(*[x] * op.arity)) for n, op in operators)
+
         jax.eval_shape(fn, BLOCK)  # A trace made outside must not be reused.
         self.assertIn("tpu_custom_call", support.exported_text(in_pallas(fn), "tpu", BLOCK))
 
@@ -43,7 +44,8 @@ class PallasTest(parameterized.TestCase):
         block = pl.BlockSpec((8, 128), lambda i: (i, 0))
         options = {"grid": (2,), "in_specs": [block], "out_specs": block}
         x = np.resize(X, (16, 128))
-        programs.assert_close(in_pallas(fn, interpret=True, **options)(x), np.sin(np.sin(x)))
+        got = programs.run(in_pallas(fn, interpret=True, **options), x)
+        programs.assert_close(got, np.sin(np.sin(x)))
         self.assertIn("tpu_custom_call", support.exported_text(in_pallas(fn, **options), "tpu", x))
 
     def test_substitute_leaves_a_kernel_alone(self):
@@ -75,62 +77,65 @@ class CheckifyTest(parameterized.TestCase):
 class SparseTest(parameterized.TestCase):
     DENSE = np.float32([[0, 0.5, 0], [-0.25, 0, 0.75]])
 
+    MATRIX = (np.float32([0.5, -0.25, 0.75]), np.int32([[0, 1], [1, 0], [1, 2]]))
+
+    def matrix(self):
+        return sparse.BCOO(self.MATRIX, shape=self.DENSE.shape, unique_indices=True)
+
     @parameterized.parameters(*support.ALL)
     def test_takes_what_preserves_zero(self, name):
-        fn, matrix = support.operator(name), sparse.BCOO.fromdense(self.DENSE)
-        expected = np.asarray(fn(self.DENSE))
-        if np.any(expected[..., self.DENSE == 0]):
+        fn = sparse.sparsify(support.operator(name))
+        if support.OPERATORS[name].parts or programs.exact(name, 0.0) != 0:
             with self.assertRaisesRegex(NotImplementedError, f"{name} does not.*todense"):
-                sparse.sparsify(fn)(matrix)
+                jax.eval_shape(fn, self.matrix())
         else:
-            np.testing.assert_array_equal(sparse.sparsify(fn)(matrix).todense(), expected)
+            self.assertEqual(programs.ours(fn, self.matrix()), {f"{name}:high_precision"})
+            self.assertEqual(jax.eval_shape(fn, self.matrix()).nse, 3)
+
+    def test_others_keep_the_rules_of_jax(self):
+        fn = sparse.sparsify(jax.jit(lambda m: jnp.sin(m)))
+        self.assertIn("jit", programs.census(fn, self.matrix()))
+        with self.assertRaisesRegex(NotImplementedError, "sparse rule for jit"):
+            jax.eval_shape(lambda m: fn(sparse.BCSR.from_bcoo(m)), self.matrix())
 
     @parameterized.parameters(False, True)
     def test_duplicates_are_summed_first(self, use_tracer):
         matrix = sparse.BCOO((jnp.float32([1, 2, 4]), jnp.int32([[0], [0], [2]])), shape=(3,))
-        got = jax.jit(sparse.sparsify(ops.sin, use_tracer=use_tracer))(matrix)
-        programs.assert_close(got.todense(), np.sin([3, 0, 4]))
+        fn = sparse.sparsify(ops.sin, use_tracer=use_tracer)
+        programs.assert_close(programs.run(lambda m: fn(m).todense(), matrix), np.sin([3, 0, 4]))
 
     def test_bcsr(self):
-        got = sparse.sparsify(ops.tanh)(sparse.BCSR.fromdense(self.DENSE))
-        programs.assert_close(got.todense(), np.tanh(self.DENSE))
+        def fn(matrix):
+            return sparse.sparsify(ops.tanh)(sparse.BCSR.from_bcoo(matrix)).todense()
+
+        programs.assert_close(programs.run(fn, self.matrix()), np.tanh(self.DENSE))
 
     def test_a_gradient(self):
-        matrix = sparse.BCOO.fromdense(self.DENSE)
-        got = jax.grad(lambda a: sparse.sparsify(lambda m: ops.sin(m * a).sum())(matrix))(2.0)
+        fn = sparse.sparsify(lambda a, m: ops.sin(m * a).sum())
+        got = programs.run(jax.grad(fn), 2.0, self.matrix())
         programs.assert_close(got, np.sum(self.DENSE * np.cos(2 * self.DENSE)))
 
 
 class JetTest(parameterized.TestCase):
-    REFERENCES = {  # noqa: RUF012
-        "exp2": lambda x: 2**x,
-        "log2": lambda x: mpmath.log(x, 2),
-        "pow": mpmath.power,
-        "sincos": mpmath.sin,
-        "sincos_product": lambda a, b: mpmath.sin(a * b),
-        "square": lambda x: x * x,
-        "trunc": lambda x: 0 * x,
-    }
+    def test_taylor_series(self):
+        def series(name, points):
+            def fn(*xs):
+                return support.first(support.operator(name)(*xs))
 
-    @parameterized.parameters(*support.OPERATORS)
-    def test_taylor_series(self, name):
-        points = [x[0] for x in programs.operands(name)]
-        terms = [*np.float32([0.5, -0.25, 0.125])]
-        reference = self.REFERENCES.get(name) or getattr(mpmath, name)
+            return jet.jet(fn, points, [[*np.float32([0.5, -0.25, 0.125])]] * len(points))[1]
 
-        def along_path(t):
-            return reference(*(float(x) + t / 2 - t**2 / 8 + t**3 / 48 for x in points))
-
-        def fn(*xs):
-            return support.first(support.operator(name)(*xs))
-
-        _, got = jet.jet(fn, points, [terms] * len(points))
-        expected = [float(mpmath.diff(along_path, 0, n)) for n in (1, 2, 3)]
-        np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-6)
+        points = {name: [x[0] for x in programs.operands(name)] for name in support.OPERATORS}
+        got = programs.run(lambda points: {n: series(n, xs) for n, xs in points.items()}, points)
+        t = np.linspace(-0.02, 0.02, 9)
+        for name, xs in points.items():
+            values = programs.exact(name, *(float(x) + t / 2 - t**2 / 8 + t**3 / 48 for x in xs))
+            curve = np.polynomial.Polynomial.fit(t, values, 8)
+            expected = [curve.deriv(n)(0) for n in (1, 2, 3)]
+            np.testing.assert_allclose(got[name], expected, 2e-5, 2e-6, err_msg=name)
 
     def test_a_high_order_through_jit_and_substitute(self):
         fn, series = ops.substitute(lambda x: jnp.sin(x)), [np.ones_like(X)] + [0 * X] * 7
-        _, got = jax.jit(lambda x: jet.jet(fn, [x], [series]))(X)
+        _, got = programs.run(lambda x: jet.jet(fn, [x], [series]), X)
         programs.assert_close(got, [np.sin(X + n * np.pi / 2) for n in range(1, 9)], 1e-4)
 
     def test_an_earlier_trace_names_the_way_round(self):

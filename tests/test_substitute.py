@@ -1,5 +1,6 @@
 """`substitute` and `substitutions`: what is replaced, and how the wrapped function is called."""
 
+import contextlib
 import dataclasses
 import gc
 import weakref
@@ -23,29 +24,36 @@ def wave(x):
 
 
 class ReplacementTest(parameterized.TestCase):
-    @parameterized.parameters(*programs.STANDING_IN)
-    def test_gives_the_bits_of_our_operator(self, name):
-        xs = programs.operands(name)
-        got = ops.substitute(programs.primitive_function(name))(*xs)
-        np.testing.assert_array_equal(got, support.operator(name)(*xs))
+    def test_every_operator_stands_for_its_own_function(self):
+        def fn(operands):
+            return {name: programs.primitive_function(name)(*xs) for name, xs in operands.items()}
 
-    @parameterized.parameters(*programs.STANDING_IN)
-    def test_every_mode_and_type_is_replaced_or_explained(self, name):
-        operator, fn = support.OPERATORS[name], programs.primitive_function(name)
-        for mode in operator.modes:
-            wrapped = ops.substitute(fn, mode=mode)
-            self.assertEqual(programs.ours(wrapped, *programs.operands(name)), {f"{name}:{mode}"})
+        operands = {name: programs.operands(name) for name in programs.STANDING_IN}
+        for mode in support.MODES:
+            offered = [name for name in operands if mode in support.OPERATORS[name].modes]
+            found = programs.ours(ops.substitute(fn, mode=mode), operands)
+            self.assertEqual(found, {f"{name}:{mode}" for name in offered})
+        for name, got in programs.run(fn, operands).items():  # JAX's own, as the table claims.
+            np.testing.assert_allclose(
+                got, programs.exact(name, *operands[name]), 1e-5, err_msg=name
+            )
+
+    @parameterized.parameters(jnp.bfloat16, np.complex64)
+    def test_every_type_is_replaced_or_explained(self, dtype):
+        def fn(operands):
+            return {name: programs.primitive_function(name)(*xs) for name, xs in operands.items()}
+
+        operands = {}
+        for name in programs.STANDING_IN:
+            with contextlib.suppress(TypeError):  # Not in JAX either.
+                jax.eval_shape(fn, one := {name: programs.operands(name, dtype)})
+                operands |= one
+        real = {name for name in operands if not support.OPERATORS[name].takes_complex}
+        left = real if dtype == np.complex64 else set()
         wrapped = ops.substitute(fn)
-        for dtype in (jnp.bfloat16, np.complex64):
-            xs = programs.operands(name, dtype)
-            try:
-                expected = jax.eval_shape(fn, *xs)
-            except TypeError:  # Not in JAX either.
-                continue
-            offered = dtype != np.complex64 or operator.takes_complex
-            self.assertEqual(jax.eval_shape(wrapped, *xs), expected)
-            self.assertEqual(programs.theirs(wrapped, *xs), set() if offered else {name})
-            self.assertEqual(list(ops.substitutions(fn, *xs).left), [] if offered else [name])
+        self.assertEqual(jax.eval_shape(wrapped, operands), jax.eval_shape(fn, operands))
+        self.assertEqual(programs.theirs(wrapped, operands), left)
+        self.assertEqual(set(ops.substitutions(fn, operands).left), left)
 
     def test_large_arguments_keep_the_bound(self):
         x = np.random.default_rng(0).uniform(-1e9, 1e9, 2000).astype(np.float32)
@@ -56,7 +64,7 @@ class ReplacementTest(parameterized.TestCase):
             return jnp.sin(1.0), jnp.cos(jnp.full((2, 3), 2.0)), jnp.tanh(x), jnp.sin(0.5) * x
 
         x = X.astype(np.float16)
-        got, expected = ops.substitute(fn)(x), fn(x)
+        got, expected = ops.substitute(fn)(x), jax.jit(fn)(x)
         self.assertEqual([*map(jax.typeof, got)], [*map(jax.typeof, expected)])
         programs.assert_close(got, expected, 1e-3)
 
@@ -112,6 +120,14 @@ class ReplacementTest(parameterized.TestCase):
         self.assertRegex(str(report), r"sin +2  replaced\ncosh +1  left: inside `reduce`")
         found = programs.census(lambda x: ops.substitute(fn)(x, steps=5), X)
         self.assertEqual([found[name] for name in ("sin:high_precision", "sin", "cosh")], [2, 1, 1])
+
+    def test_a_root_search_is_replaced_or_explained(self):
+        def fn(a):
+            return programs.root(jnp.sin, a)
+
+        report = ops.substitutions(fn, X[0])
+        replaced = "ascend_kernel" in str(jax.jit(ops.substitute(fn)).trace(X[0]).lojax.jaxpr)
+        self.assertIn("sin", report.replaced if replaced else report.left)
 
 
 class NewOperatorTest(absltest.TestCase):

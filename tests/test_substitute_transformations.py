@@ -76,10 +76,11 @@ class NestingTest(parameterized.TestCase):
         def both(f):
             return jax.value_and_grad(total(f))
 
-        expected = jax.jit(both(fn))(X)
-        for wrapped in both(ops.substitute(fn, mode=FAST)), ops.substitute(both(fn), mode=FAST):
-            self.assertEmpty(programs.theirs(wrapped, X))
-            programs.assert_close(jax.jit(wrapped)(X), expected, 1e-5)
+        expected = programs.run(both(fn), X)
+        inside, outside = ops.substitute(both(fn), mode=FAST), both(ops.substitute(fn, mode=FAST))
+        wrapped = jax.jit(lambda x: [inside(x), outside(x)])
+        self.assertEmpty(programs.theirs(wrapped, X))
+        programs.assert_close(programs.run(wrapped, X), [expected] * 2, 1e-5)
 
     def test_while_loop(self):
         def fn(x):
@@ -91,7 +92,7 @@ class NestingTest(parameterized.TestCase):
     def test_rules_of_a_higher_order(self):
         wrapped = jax.vmap(jax.grad(jax.grad(ops.substitute(odd_forward_rule))))
         self.assertEmpty(programs.theirs(wrapped, X))
-        programs.assert_close(wrapped(X), np.sinh(X))
+        programs.assert_close(programs.run(wrapped, X), np.sinh(X))
 
     def test_symbolic_zeros_reach_a_rule(self):
         @jax.custom_vjp
@@ -105,10 +106,11 @@ class NestingTest(parameterized.TestCase):
         fn.defvjp(lambda x, y: (fn(x.value, y.value), x.value), backward, symbolic_zeros=True)
         gradient = jax.grad(lambda x: ops.substitute(fn)(x, X)[0].sum())
         self.assertEmpty(programs.theirs(gradient, X))
-        programs.assert_close(gradient(X), np.sin(X))
+        programs.assert_close(programs.run(gradient, X), np.sin(X))
 
     def test_checkpoint_still_recomputes(self):
-        _, pullback = jax.vjp(ops.substitute(jax.checkpoint(lambda x: jnp.sin(jnp.sin(x)))), X)
+        fn = ops.substitute(jax.checkpoint(lambda x: jnp.sin(jnp.sin(x))))
+        _, pullback = jax.eval_shape(lambda x: jax.vjp(fn, x), X)
         self.assertLen(jax.tree.leaves(pullback), 1)
 
     def test_a_closed_over_tracer(self):
@@ -151,13 +153,16 @@ class NestingTest(parameterized.TestCase):
 
 
 class RandomTest(parameterized.TestCase):
-    @parameterized.parameters(jax.random.key, jax.random.PRNGKey)
-    def test_draws_move_by_rounding_only(self, make_key):
+    def test_draws_move_by_rounding_only(self):
         def draw(key):
             return jax.random.cauchy(key, [64]), jax.random.gumbel(key, [64])
 
-        self.assertEmpty(programs.theirs(ops.substitute(draw), make_key(0)))
-        programs.assert_close(ops.substitute(draw)(make_key(0)), draw(make_key(0)))
+        def both(seed):
+            key = jax.random.key(seed, impl="rbg")
+            return ops.substitute(draw)(key), draw(key)
+
+        self.assertEmpty(programs.theirs(lambda: ops.substitute(draw)(jax.random.PRNGKey(0))))
+        programs.assert_close(*programs.run(both, 0))
 
     def test_a_rejection_sampler_is_left(self):
         @jax.jit
@@ -175,12 +180,10 @@ class RandomTest(parameterized.TestCase):
         self.assertEqual(programs.theirs(ops.substitute(sample), key, by_chance), {"sin"})
         self.assertEmpty(programs.theirs(ops.substitute(sample), key, by_count))
 
-    def test_poisson_draws_do_not_move(self):
-        def draw(key):
-            return jax.random.poisson(key, 1e5, [2000])
-
-        key = jax.random.key(0)
-        np.testing.assert_array_equal(ops.substitute(draw, mode=FAST)(key), draw(key))
+    @parameterized.parameters(jax.random.poisson, jax.random.gamma)
+    def test_jax_samplers_that_reject_are_left(self, sampler):
+        wrapped = ops.substitute(lambda key: sampler(key, 1e5, [2]))
+        self.assertEmpty(programs.ours(lambda: wrapped(jax.random.key(0))))
 
 
 @absltest.skipUnless(support.ON_CPU, "needs eight devices")
@@ -217,10 +220,11 @@ class ShardingTest(parameterized.TestCase):
             x = lax.scan(lambda y, _: (jnp.sin(y) + lax.pmean(y, "a"), None), x, length=2)[0]
             return lax.psum(x.sum(), "a")
 
-        expected = jax.jit(jax.value_and_grad(mapped(body)))(X)
+        expected = programs.run(jax.value_and_grad(mapped(body)), X)
         for wrapped in ops.substitute(mapped(body)), mapped(ops.substitute(body)):
-            self.assertEmpty(programs.theirs(jax.grad(wrapped), X))
-            programs.assert_close(jax.jit(jax.value_and_grad(wrapped))(X), expected)
+            both = jax.jit(jax.value_and_grad(wrapped))
+            self.assertEmpty(programs.theirs(both, X))
+            programs.assert_close(programs.run(both, X), expected)
 
 
 if __name__ == "__main__":

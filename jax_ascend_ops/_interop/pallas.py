@@ -40,6 +40,6 @@ def bind(kernel: Kernel, *operands: Array) -> Sequence[Array]:
             default=interpreted,
         )
 
-    # Mosaic on jax 0.10 refuses symbolic zeros, which a function of one operand can do without.
-    differentiable = written_out.with_derivatives(run, kernel, bind, len(operands) > 1)
+    symbolic_zeros = jax.__version_info__ >= (0, 12)  # Before that, Mosaic may refuse them.
+    differentiable = written_out.with_derivatives(run, kernel, bind, symbolic_zeros)
     return differentiable(*promotion.broadcast(*operands))

@@ -30,7 +30,30 @@ def is_jaxpr(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
+def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    """Runs an equation as it stands."""
+    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def is_high_level(eqn: JaxprEqn) -> bool:
+    """Whether it keeps its program and its rules in Python, as `custom_root` does on jax 0.12."""
+    return eqn.primitive.name == "call_hi_primitive"
+
+
+def title(eqn: JaxprEqn) -> str:
+    return type(*eqn.params.values()).__name__ if is_high_level(eqn) else eqn.primitive.name
+
+
+def expansion(eqn: JaxprEqn) -> core.ClosedJaxpr:
+    """What a high-level equation computes, without its rules."""
+    with eqn.ctx.manager:
+        return jax.jit(lambda *xs: bind(eqn, xs)).trace(*(x.aval for x in eqn.invars)).lojax.jaxpr
+
+
 def bodies(eqn: JaxprEqn) -> Iterator[core.Jaxpr]:
+    if is_high_level(eqn):
+        yield opened(expansion(eqn))
     for value in eqn.params.values():
         yield from map(opened, filter(is_jaxpr, value if isinstance(value, tuple) else [value]))
 

@@ -10,7 +10,7 @@ from jax.extend import core, linear_util, source_info_util
 from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jax_ascend_ops._programs import graph, tracing
-from jax_ascend_ops._programs.graph import Atom, Graph
+from jax_ascend_ops._programs.graph import Atom, Graph, bind
 
 # Gives an equation's results, from a function that reads the values computed before it.
 Step = Callable[[Callable[[Atom], Any]], Sequence[Any]]
@@ -43,8 +43,8 @@ class Rewrite(abc.ABC):
     def _changes(self, eqn: JaxprEqn) -> bool:
         if self.replaces(eqn) or (self.rewrites_rules and eqn.primitive in _WITH_RULES):
             return True  # A rule is not traced until it is needed, so it might hold anything.
-        inner = [inner for body in graph.bodies(eqn) for inner in body.eqns]
-        return any(map(self._changes, inner)) and self.enters(eqn)
+        inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
+        return self.enters(eqn) and any(map(self._changes, inner))
 
     def _evaluate(self, closed: Any, *arguments: Any) -> list[Any]:
         jaxpr = graph.opened(closed)
@@ -77,6 +77,10 @@ class Rewrite(abc.ABC):
             primal = linear_util.wrap_init(body, debug_info=primal.debug_info)
             rules = [self._rule(rule) if self.rewrites_rules else rule for rule in rules]
             return eqn.primitive.bind(*operands, subfuns=(primal, *rules), **params)
+        if graph.is_high_level(eqn):
+            expanded = jax.custom_jvp(lambda *xs: self._evaluate(graph.expansion(eqn), *xs))
+            expanded.defjvp(functools.partial(jax.jvp, lambda *xs: list(bind(eqn, xs))))
+            return expanded(*operands)
         if eqn.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
             return jax.shard_map(
                 lambda *shards: tuple(self._evaluate(params["jaxpr"], *shards)),
@@ -104,9 +108,3 @@ class Rewrite(abc.ABC):
         types = [var.aval for var in graph.opened(value).invars]
         closed = jax.make_jaxpr(lambda *xs: self._evaluate(value, *xs))(*types)
         return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr
-
-
-def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
-    """Runs an equation as it stands."""
-    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-    return results if eqn.primitive.multiple_results else [results]

@@ -12,7 +12,7 @@ from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs import samplers
+from jax_ascend_ops._programs import graph, samplers
 
 # Any other body, such as a reducer's or a Pallas kernel's, may be limited in what it can hold.
 _ENTERED = {
@@ -77,7 +77,7 @@ class Policy:
     def why_closed(eqn: JaxprEqn) -> str | None:
         """Why all that is inside this equation stays JAX's, or None if it does not."""
         if eqn.primitive not in _ENTERED and eqn.primitive.name != "shard_map":
-            return f"inside `{eqn.primitive.name}`"
+            return f"inside `{graph.title(eqn)}`"
         if samplers.draws_by_rejection(eqn):
             return "inside a rejection sampler, where a last bit can change the draw"
         return None
