@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive, primitives
 
-from jax_ascend_ops._core import nan_checks, primitive
+from jax_ascend_ops._core import nan_checks, primitive, sums
 from jax_ascend_ops._core.dispatch import Kernel
 
 
@@ -18,6 +18,7 @@ def register() -> None:
 
     for rules in transform.sparse_rules_bcoo, transform.sparse_rules_bcsr:
         rules[primitive.kernel_p] = _rule
+        rules[sums.sum_p] = _sum
         for wrapper in primitives.jit_p, primitives.custom_jvp_call_p:
             rules[wrapper] = functools.partial(_unwrapping, wrapper, rules.get(wrapper))
 
@@ -48,6 +49,13 @@ def _unwrapping(
     if usual is None:
         raise NotImplementedError(f"sparse rule for {wrapper} is not implemented.")
     return usual(environment, *values, **params)
+
+
+def _sum(environment: Any, terms: Any, *, axes: sums.Axes) -> Any:
+    from jax.experimental.sparse import transform
+
+    plain = transform.sparsify_raw(functools.partial(sums.plain, axes=axes))
+    return plain(environment, terms)[0]
 
 
 @functools.cache

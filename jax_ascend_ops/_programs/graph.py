@@ -12,13 +12,20 @@ from jax.extend import core, source_info_util
 from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 Atom = Var | Literal
+Test = Callable[[JaxprEqn], bool]
 
 # Cheap steps from which XLA computes each element where it is needed.
 _ARITHMETIC = """abs add add_any and clamp convert_element_type copy div eq fma fmuladd ge gt
     integer_pow is_finite le lt max min mul ne neg not one_minus_square or select_n sign square
     stop_gradient sub xor"""
 ARITHMETIC = frozenset(_ARITHMETIC.split())
-VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze"})
+RESHAPES = frozenset({"reshape", "squeeze"})
+_CHEAP = ARITHMETIC | RESHAPES | {"broadcast_in_dim"}
+_REDUCTIONS = frozenset({"argmax", "argmin", "reduce_sum"})
+
+
+def type_of(atom: Atom) -> Any:
+    return atom.aval
 
 
 def opened(jaxpr: Any) -> core.Jaxpr:
@@ -58,7 +65,7 @@ def bodies(eqn: JaxprEqn) -> Iterator[core.Jaxpr]:
         yield from map(opened, filter(is_jaxpr, value if isinstance(value, tuple) else [value]))
 
 
-def holds(eqn: JaxprEqn, test: Callable[[JaxprEqn], bool]) -> bool:
+def holds(eqn: JaxprEqn, test: Test) -> bool:
     """Whether `test` is true of the equation, or of any inside it."""
     return test(eqn) or any(holds(inner, test) for body in bodies(eqn) for inner in body.eqns)
 
@@ -100,8 +107,8 @@ class Graph:
         return users
 
 
-def flattened(jaxpr: core.Jaxpr, opens: Callable[[JaxprEqn], bool]) -> Graph:
-    """Writes out the plain `jit` calls that `opens` picks, and merges repeated arithmetic.
+def flattened(jaxpr: core.Jaxpr, opens: Test, merges: Test) -> Graph:
+    """Writes out plain `jit` calls, and merges repeated equations: cheap ones, and those picked.
 
     XLA does both later. Done here, they show that two operators have the same operand.
     """
@@ -114,7 +121,7 @@ def flattened(jaxpr: core.Jaxpr, opens: Callable[[JaxprEqn], bool]) -> Graph:
 
         for eqn in jaxpr.eqns:
             operands, stack = renamed(eqn.invars), scope + eqn.source_info.name_stack
-            if _is_plain_call(eqn) and opens(eqn):
+            if _is_plain_call(eqn) and (_is_light(eqn) or opens(eqn)):
                 body = opened(eqn.params["jaxpr"])
                 inner = dict(zip(body.invars, operands, strict=True))
                 results: Sequence[Atom] = visit(body, inner, stack.extend(eqn.params["name"]))
@@ -124,7 +131,8 @@ def flattened(jaxpr: core.Jaxpr, opens: Callable[[JaxprEqn], bool]) -> Graph:
                     outvars=[Var(var.aval) for var in eqn.outvars],
                     source_info=eqn.source_info.replace(name_stack=stack),
                 )
-                first = seen.setdefault(_identity(copy), copy)
+                pure = eqn.primitive.name in _CHEAP or merges(eqn)
+                first = seen.setdefault(_identity(copy), copy) if pure else copy
                 if first is copy:
                     eqns.append(copy)
                 results = first.outvars
@@ -142,10 +150,16 @@ def _is_plain_call(eqn: JaxprEqn) -> bool:
     return not any(isinstance(s, jax.sharding.Sharding) for s in shardings) and not any(layouts)
 
 
+def _is_light(call: JaxprEqn) -> bool:
+    """As `jnp.where` and `jnp.mean` are, which would hide a kernel's result from its sum."""
+    return all(
+        eqn.primitive.name in _CHEAP | _REDUCTIONS or (_is_plain_call(eqn) and _is_light(eqn))
+        for eqn in call.params["jaxpr"].eqns
+    )
+
+
 def _identity(eqn: JaxprEqn) -> Hashable:
     """Equal for two equations only if they compute the same, and have the same derivative."""
-    if eqn.primitive.name not in ARITHMETIC | VIEWS:
-        return eqn
     return eqn.primitive, operands_key(eqn), tuple(eqn.params.items()), eqn.ctx
 
 

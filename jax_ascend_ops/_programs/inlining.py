@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from jax.extend.core import JaxprEqn
 
+from jax_ascend_ops._core import sums
 from jax_ascend_ops._core.primitive import kernel_p
 from jax_ascend_ops._interop import written_out
 from jax_ascend_ops._programs import tracing
@@ -21,7 +22,7 @@ class _Inlining(Rewrite):
     rewrites_rules = False  # Derivatives are safest on the primitive, which has its own rule.
 
     def replaces(self, eqn: JaxprEqn) -> bool:
-        return eqn.primitive is kernel_p
+        return eqn.primitive in (kernel_p, sums.sum_p)
 
     def enters(self, eqn: JaxprEqn) -> bool:
         return True
@@ -31,6 +32,8 @@ class _Inlining(Rewrite):
 
 
 def _step(eqn: JaxprEqn, read: Callable[[Atom], Any]) -> Any:
+    if eqn.primitive is sums.sum_p:
+        return [sums.plain(read(eqn.invars[0]), **eqn.params)]
     return written_out.for_default_backend(eqn.params["kernel"], *map(read, eqn.invars))
 
 

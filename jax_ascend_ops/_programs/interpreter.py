@@ -48,7 +48,7 @@ class Rewrite(abc.ABC):
 
     def _evaluate(self, closed: Any, *arguments: Any) -> list[Any]:
         jaxpr = graph.opened(closed)
-        program = graph.flattened(jaxpr, self._changes)
+        program = graph.flattened(jaxpr, self._changes, self.replaces)
         steps = self.steps(program)
         values = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
         values.update(zip(jaxpr.invars, arguments, strict=True))

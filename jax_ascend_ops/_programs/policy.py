@@ -64,7 +64,7 @@ class Policy:
     def why_left(self, eqn: JaxprEqn) -> str | None:
         """Why an equation for which we have an operator stays JAX's, or None if it does not."""
         operator = self._by_primitive[eqn.primitive]
-        dtypes = [x.aval.dtype for x in eqn.invars]  # type: ignore[union-attr]
+        dtypes = [graph.type_of(x).dtype for x in eqn.invars]
         if self.only is not None and operator not in self.only:
             return "not named in `only`"
         if settings := [name for name, value in eqn.params.items() if value is not None]:
