@@ -21,7 +21,7 @@ Series = list[Array]  # The coefficients of 1, t, t², and so on.
 def register() -> None:
     from jax.experimental import jet
 
-    jet.jet_rules[primitive.kernel_p] = _rule
+    jet.jet_rules[primitive.kernel_p] = _rule  # type: ignore[assignment]
     bind = primitive.kernel_p.bind_with_trace
 
     @primitive.kernel_p.def_bind_with_trace
@@ -133,7 +133,7 @@ def _last_terms(fn: Callable[..., list[Array]], arguments: Any, order: int) -> l
     primals = [terms[0] for terms in series]
 
     def flat(*values: Array) -> list[Array]:
-        return fn(*structure.unflatten(values))
+        return fn(*jax.tree.unflatten(structure, values))
 
     if order == 0:
         return flat(*primals)

@@ -77,5 +77,7 @@ def _rule(environment: Any, *values: Any, kernel: Kernel) -> Any:
     if not matrix.unique_indices:  # f(a) + f(b) is not f(a + b).
         matrix = matrix.sum_duplicates(nse=matrix.nse, remove_zeros=False)
     (_, *indices), structure = jax.tree.flatten(matrix)
-    results = [structure.unflatten([y, *indices]) for y in primitive.bind(kernel, matrix.data)]
+    results = [
+        jax.tree.unflatten(structure, [y, *indices]) for y in primitive.bind(kernel, matrix.data)
+    ]
     return transform.arrays_to_spvalues(environment, results)

@@ -4,7 +4,7 @@ One comparison that falls the other way makes it draw again, so no error bound l
 """
 
 import jax
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import JaxprEqn, Var, primitives
 
 from jax_ascend_ops._programs import graph
 
@@ -22,7 +22,7 @@ def draws_by_rejection(eqn: JaxprEqn) -> bool:
 
 def _stops_at_random(loop: JaxprEqn) -> bool:
     body, condition = (graph.opened(loop.params[name]) for name in ("body_jaxpr", "cond_jaxpr"))
-    random = set()
+    random: set[Var] = set()
     for eqn in body.eqns:
         draws = graph.holds(eqn, lambda inner: inner.primitive is primitives.random_bits_p)
         if draws or random.intersection(graph.variables(eqn.invars)):
