@@ -5,13 +5,14 @@ import json
 import math
 import os
 import pathlib
-import platform
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from absl import app, flags, logging
+
+from tools import machines
 
 BATCH_SECONDS = 3e-3
 ROUNDS = flags.DEFINE_integer("rounds", 21, "How many turns each candidate gets.", lower_bound=1)
@@ -36,23 +37,32 @@ class Candidate:
         return (time.perf_counter() - began) / calls
 
 
-def compiled(function, *arguments):
-    """A jitted call that writes over its last result, as page faults would hide the kernel.
+_outputs = {}
 
-    The compile time includes tracing and lowering.
+
+def compiled(function, *arguments):
+    """A jitted call that writes over the last result, as page faults would hide the kernel.
+
+    Candidates share that buffer, and any argument that is already a JAX array: with buffers of
+    their own they push one another out of the cache. The compile time includes tracing and
+    lowering.
     """
     arguments = jax.device_put(arguments)
-    shapes = jax.eval_shape(function, *arguments)
-    state = [jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)]
-    jitted = jax.jit(lambda _, *inputs: function(*inputs), donate_argnums=0, keep_unused=True)
+    shapes, tree = jax.tree.flatten(jax.eval_shape(function, *arguments))
+    key = tuple((shape.shape, shape.dtype) for shape in shapes)
+    if key not in _outputs:
+        _outputs[key] = [jnp.zeros(*shape) for shape in key]
+    jitted = jax.jit(
+        lambda _, *inputs: jax.tree.leaves(function(*inputs)), donate_argnums=0, keep_unused=True
+    )
     jax.clear_caches()
     began = time.perf_counter()
-    executable = jitted.lower(state[0], *arguments).compile()
+    executable = jitted.lower(_outputs[key], *arguments).compile()
     compile_seconds = time.perf_counter() - began
 
     def start():
-        state[0] = executable(state[0], *arguments)
-        return state[0]
+        _outputs[key] = executable(_outputs[key], *arguments)
+        return tree.unflatten(_outputs[key])
 
     temporary_bytes = executable.memory_analysis().temp_size_in_bytes
     return Candidate(start, compile_seconds=compile_seconds, temporary_bytes=temporary_bytes)
@@ -84,7 +94,7 @@ def machine():
     return {
         "jax": jax.__version__,
         "device": jax.devices()[0].device_kind,
-        "architecture": platform.machine(),
+        "cpu": machines.cpu_name(),
         "cores": os.cpu_count(),
     }
 
