@@ -59,4 +59,8 @@ def instruction_counts(function, *arguments):
     elements = stored / len(jax.tree.leaves(jax.eval_shape(function, *arguments)))
     kinds = collections.Counter(re.match(r"\w+", line)[0] for line in code)
     integer = sum(count for kind, count in kinds.items() if _INTEGER.match(kind))
-    return len(code) / elements, integer / elements, {k: n / elements for k, n in kinds.most_common()}
+    return (
+        len(code) / elements,
+        integer / elements,
+        {k: n / elements for k, n in kinds.most_common()},
+    )

@@ -22,8 +22,8 @@ ON_CPU = jax.default_backend() == "cpu"
 operator = _table.public_function
 
 
-def accelerator_kernel(name, mode):
-    return terms.kernel_of(name, mode, "accelerator")
+def accelerator_kernel(name, mode, written_out=False):
+    return terms.kernel_of(name, mode, "accelerator", written_out)
 
 
 def covered(name, mode, x):

@@ -51,7 +51,7 @@ class BoundTest(parameterized.TestCase):
     @parameterized.parameters(*support.SINGLE_VALUED)
     def test_one_operation_at_a_time_so_that_nothing_is_fused(self, name):
         """Without `jit` no multiply is fused with an add, as on a CPU that cannot."""
-        kernel = support.accelerator_kernel(name, "portable")
+        kernel = support.accelerator_kernel(name, "portable", written_out=True)
         for dtype in ("float16", "bfloat16"):
             support.assert_within_bound(kernel, name, "portable", inputs.every_value(dtype))
         support.assert_within_bound(

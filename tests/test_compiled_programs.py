@@ -5,11 +5,14 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from benchmarks import programs
 from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._core import lowering
+from jax_ascend_ops._core.dispatch import Kernel
 from tests import support
 
 MATRIX = support.shaped(512, 384)
@@ -22,7 +25,7 @@ def temporaries(program):
 
 def kernel_sizes(program):
     """How many elements each copy of the float32 sine kernel runs on."""
-    shapes = re.findall(r"= f64\[([\d,]*)\]\S* convert\(", program.as_text())
+    shapes = re.findall(r"= f32\[([\d,]*)\]\S* map\(", program.as_text())
     return [int(jnp.prod(jnp.array([int(n) for n in shape.split(",")]))) for shape in shapes]
 
 
@@ -35,11 +38,7 @@ class LoneCallTest(parameterized.TestCase):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)
             self.assertLess(temporaries(program), 1024, mode)
-            loops = 2 if (name, dtype) == ("sincos", "bfloat16") else 1
-            self.assertEqual(support.loop_count(program), loops, mode)
-
-    def test_sincos_reduces_once(self):
-        self.assertLen(kernel_sizes(support.compile_program(ops.sincos, MATRIX)), 1)
+            self.assertEqual(support.loop_count(program), 1, mode)
 
     @parameterized.parameters("cos", "sinh", "square")
     def test_complex(self, name):
@@ -63,10 +62,10 @@ class NeighbourTest(parameterized.TestCase):
         )
         self.assertNotIn("ROOT", line)
 
-    def test_which_is_the_seals_doing(self):
+    def test_which_is_the_maps_doing(self):
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
-        with mock.patch.object(compiler, "sealed", lambda x: x):
+        with mock.patch.object(lowering, "as_maps", Kernel.run):
             self.assertEqual(support.loop_count(self.broadcast()), 1)
 
     def test_not_recomputed_for_each_consumer(self):
@@ -116,6 +115,42 @@ class NeighbourTest(parameterized.TestCase):
             for m in (ops, jnp)
         )
         self.assertLessEqual(temporaries(ours), 1.5 * temporaries(theirs))
+
+
+def unrolled_gradient(sin, steps):
+    def energy(x, p):
+        for _ in range(steps):
+            p = p + 0.3 * sin(x)
+            x = x + p
+        return jnp.sum(x * p)
+
+    return jax.grad(energy, (0, 1))
+
+
+@absltest.skipUnless(support.ON_CPU, "about the CPU backend")
+class LongProgramTest(absltest.TestCase):
+    def test_an_unrolled_gradient_has_no_more_kernels_than_jnp_has_sines(self):
+        x = support.shaped(4096)
+        ours, theirs = (
+            support.compile_program(unrolled_gradient(m.sin, 12), x, x) for m in (ops, jnp)
+        )
+        self.assertBetween(
+            len(kernel_sizes(ours)), 24, len(re.findall(r"sine\(", theirs.as_text()))
+        )
+
+    def test_a_call_adds_a_few_operations_to_its_loop(self):
+        """From some thousands of operations on, XLA no longer vectorises a loop."""
+        program = support.compile_program(lambda x: ops.sin(ops.sin(ops.sin(x))), MATRIX)
+        self.assertLess(program.as_text().count("[512,384]"), 40)
+
+    def test_a_large_constant_is_not_folded(self):
+        table = np.arange(2000, dtype=np.float32)
+        program = support.compile_program(lambda y: y + ops.sin(2 * jnp.asarray(table)), table)
+        self.assertEqual(kernel_sizes(program), [2000])
+
+    def test_equal_calls_are_merged(self):
+        program = support.compile_program(lambda a: ops.sin(a) * a + ops.sin(a), MATRIX)
+        self.assertLen(kernel_sizes(program), 1)
 
 
 class SimplifierTest(absltest.TestCase):

@@ -61,6 +61,28 @@ class ArgumentTest(parameterized.TestCase):
         check(scaled, "sincos", mode, 30.1 * x)
 
 
+class ResultTest(parameterized.TestCase):
+    @parameterized.product(name=list(support.OPERATORS), dtype=["bfloat16", "float32"])
+    def test_a_result_is_rounded_before_it_is_consumed(self, name, dtype):
+        """A wider type, or a multiply that is fused with the consumer's sum, would leave a rest."""
+        operator = support.OPERATORS[name]
+        x = support.in_domain(name, dtype=jnp.dtype(dtype))
+        fn = support.operator(name, "high_performance")
+
+        @jax.jit
+        def rest(x, y):
+            return support.first(fn(*[x] * operator.arity)).astype(np.float32) - y
+
+        alone = np.asarray(rest(x, np.zeros(x.size, np.float32)))
+        np.testing.assert_array_equal(rest(x, alone), 0)
+        if not operator.absolute:
+            np.testing.assert_array_equal(alone, alone.astype(x.dtype).astype(np.float32))
+
+    def test_a_narrow_square(self):
+        widened = jax.jit(lambda x: support.operator("square")(x).astype(np.float32))
+        self.assertEqual(widened(jnp.bfloat16(1.0078125)), 1.015625)
+
+
 class PlacementTest(parameterized.TestCase):
     @parameterized.product(name=["sin", "cos", "sinh", "atan"], kernel=KERNELS)
     def test_constant_folded_mapped_scanned_and_reduced(self, name, kernel):

@@ -19,7 +19,8 @@ ROWS = PartitionSpec("rows")
 # Arithmetic that IEEE 754 rounds correctly, operations on bits, and moving data.
 BASIC = """
     abs add and bitcast_convert broadcast_in_dim compare complex constant convert
-    count_leading_zeros divide floor fma gather imag iota is_finite maximum minimum multiply negate
+    count_leading_zeros divide dynamic_slice floor fma gather imag iota is_finite map
+    maximum minimum multiply negate
     not optimization_barrier or real reduce reduce_precision reshape return select shift_left
     shift_right_arithmetic shift_right_logical sqrt subtract xor
 """

@@ -24,7 +24,7 @@ def refuse_fast_math() -> None:
 
 
 def _words(x: Array) -> Array:
-    return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jnp.finfo(x.dtype).bits}"))
+    return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jax.dtypes.itemsize_bits(x.dtype)}"))
 
 
 def opaque(x: Array) -> Array:
@@ -50,21 +50,15 @@ def sqrt(x: Array) -> Array:
     return opaque(lax.sqrt(x))
 
 
-def sealed(x: Array) -> Array:
-    """`x`, as the result of an operation that XLA's CPU backend thinks is expensive.
-
-    XLA judges operations one at a time, and a kernel is many cheap ones. Unsealed, it is copied
-    into every consumer, recomputed for each row of a broadcast, and torn into a dozen loops by the
-    library fusion (YNNPACK) ahead of a reduction. A division stops the first two, and an operation
-    that the library lacks stops the third. Only LLVM sees that the divisor is 1.
-    """
-    words = _words(x)
-    one = (words | words.dtype.type(1)) & words.dtype.type(1)
-    if x.dtype.itemsize < 4:  # XLA would divide these floats in float32, and round again.
-        return lax.bitcast_convert_type(lax.div(words, one), x.dtype)
-    # Not the integer division: its bitcast joins the consumer, and can halve a transpose's speed.
-    info = jnp.finfo(x.dtype)
-    return lax.reduce_precision(x / one.astype(x.dtype), info.nexp, info.nmant)
+def look_up(table: Array, index: Array) -> Array:
+    """table[index], for indices that are known to be in range."""
+    if index.ndim == 0:
+        return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+    sharding = jax.typeof(index).sharding
+    explicit = sharding if any(axis is not None for axis in sharding.spec) else None
+    return table.at[index].get(
+        mode="promise_in_bounds", wrap_negative_indices=False, out_sharding=explicit
+    )
 
 
 def in_one_loop(kernel: Callable[..., Sequence[Array]], *operands: Array) -> tuple[Array, ...]:
@@ -85,8 +79,7 @@ def _twice(x: Array) -> Array:
     A plain broadcast moves, and multiplies, until XLA gives the first step a loop of its own.
     """
     with jax.enable_x64(x.dtype.itemsize == 8):
-        words = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
-        words = jnp.broadcast_to(words[..., None], (*x.shape, 2))
+        words = jnp.broadcast_to(_words(x)[..., None], (*x.shape, 2))
         copy = lax.broadcasted_iota(words.dtype, words.shape, x.ndim)
         return lax.bitcast_convert_type(words | (words & copy), x.dtype)
 

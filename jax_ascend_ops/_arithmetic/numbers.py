@@ -1,9 +1,9 @@
 """Numbers with more precision than a result needs, so that a kernel is written once.
 
 A kernel computes with `Number`s and does not know whether each is one float (`Plain`) or the
-unevaluated sum of two (`Pair`). Every operation is right whether or not the compiler fuses a
+unevaluated sum of two (`pairs.Pair`). Every operation is right whether or not the compiler fuses a
 multiply with an add: a product whose rounding error would matter has factors short enough to make
-it exact.
+it exact, or names the fused operation.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
+import operator
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Self
 
@@ -18,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, compiler, constants
+from jax_ascend_ops._arithmetic import bits, compiler
 
 # An array, or a NumPy scalar of the same dtype for a constant.
 Floats = Any
@@ -41,17 +43,30 @@ class Number(abc.ABC):
     def value(self) -> Array:
         """This number, rounded to the working dtype."""
 
+    @property
     @abc.abstractmethod
-    def for_narrowing(self) -> Array:
+    def parts(self) -> tuple[Array, Array | None]:
+        """The leading float, and the rest if there is any."""
+
+    @abc.abstractmethod
+    def for_narrowing(self, ties: bool = False) -> Array:
         """A float32 that rounds to 16 bits or fewer as this number itself would.
 
         Rounding to nearest twice can land on a tie. Cutting towards zero and setting the last bit
-        cannot.
+        cannot. With `ties`, a number within its own error of a float32 is taken to be that float.
         """
 
     @abc.abstractmethod
     def plus_smaller(self, other: Self) -> Self:
         """The sum, more cheaply, where `self` is zero or has the larger last place."""
+
+    def plus_smaller_product(self, a: Self, b: Self) -> Self:
+        """self + a·b, where that lies between half of `self` and twice it."""
+        return self.plus_smaller(a * b)
+
+    def plus_square(self, a: Self) -> Self:
+        """self + a², where `self` is a power of two."""
+        return a * a + self
 
     @abc.abstractmethod
     def plus_tail(self, tail: Array) -> Self:
@@ -110,7 +125,7 @@ class Number(abc.ABC):
         return self._coerce(other)._divide(self)
 
 
-def _sum(a: Floats, b: Floats) -> Floats:
+def rounded_sum(a: Floats, b: Floats) -> Floats:
     """a + b, rounded here: XLA would merge a constant term with the next constant added."""
     return (
         compiler.opaque(a + b) if isinstance(a, np.generic) != isinstance(b, np.generic) else a + b
@@ -135,11 +150,19 @@ class Plain(Number):
     def value(self) -> Array:
         return self.x
 
-    def for_narrowing(self) -> Array:
+    @property
+    def parts(self) -> tuple[Array, None]:
+        return self.x, None
+
+    def for_narrowing(self, ties: bool = False) -> Array:
         if self.x.dtype == np.float32:
             return self.x
         last = 2 ** (bits.precision(np.float64) - bits.precision(np.float32))
-        odd = bits.to_bits(self.x) & bits.word(self.x, -last) | bits.word(self.x, last)
+        word, noise = bits.to_bits(self.x), 2**9
+        word = word + bits.word(word, noise) if ties else word
+        cut = word & bits.word(word, -last)
+        odd = cut | bits.word(word, last)
+        odd = jnp.where(word - cut < bits.word(word, 2 * noise), cut, odd) if ties else odd
         return bits.from_bits(odd, np.float64).astype(np.float32)
 
     def plus_smaller(self, other: Plain) -> Plain:
@@ -164,7 +187,7 @@ class Plain(Number):
         return Plain(compiler.sqrt(self.x))
 
     def _add(self, other: Plain) -> Plain:
-        return Plain(_sum(self.x, other.x))
+        return Plain(rounded_sum(self.x, other.x))
 
     def _multiply(self, other: Plain) -> Plain:
         return Plain(self.x * other.x)
@@ -179,128 +202,21 @@ class Plain(Number):
         return Plain(-self.x)
 
 
-def _total(*terms: Floats | None) -> Floats:
-    """The rounded sum of the terms that are present; None if none is."""
-    present = [term for term in terms if term is not None]
-    return functools.reduce(lambda a, b: a + b, present) if present else None
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    """A result as a mantissa and powers of two, which are applied after it is rounded.
 
-
-def _times(a: Floats | None, b: Floats | None) -> Floats | None:
-    return None if a is None or b is None else a * b
-
-
-def _half_head(x: Array) -> Array:
-    return bits.head(x, bits.precision(x.dtype) // 2)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Pair(Number):
-    """high + low, good to about one and a half times the precision of either.
-
-    That is all that a result within 1 ULP needs, and it costs half of what full double-word
-    arithmetic does. Pairs are not renormalized: an operation's error is one rounding of `low`.
-
-    Attributes:
-      high: The leading part.
-      low: The rest; None where it is known to be zero.
-      short: Whether `high` is known to fill half a significand at most.
+    So the result overflows or underflows as a whole, and never its low part alone.
     """
 
-    high: Floats
-    low: Floats | None = None
-    short: bool = False
-
-    @classmethod
-    def exactly(cls, x: Array) -> Pair:
-        return Pair(x)
-
-    @classmethod
-    def constant(cls, value: float | Fraction, dtype: np.dtype) -> Pair:
-        precision = bits.precision(dtype)
-        high, low = constants.pieces(Fraction(value), precision // 2, precision)
-        return Pair(dtype.type(high), dtype.type(low) if low else None, short=True)
+    mantissa: Number
+    factors: Sequence[Array | float]
 
     @property
     def value(self) -> Array:
-        return self._value
+        return functools.reduce(operator.mul, self.factors, self.mantissa.value)
 
-    @functools.cached_property
-    def _value(self) -> Floats:
-        return _total(self.high, self.low)
-
-    @functools.cached_property
-    def _halves(self) -> tuple[Floats, Floats | None]:
-        """A head whose product with another head is exact, and the rest."""
-        if self.short:
-            return self.high, self.low
-        head = _half_head(self.high)
-        return head, _total(self.high - head, self.low)
-
-    def for_narrowing(self) -> Array:
-        pair = self.normalized()
-        if pair.low is None:
-            return pair.high
-        high, one = bits.to_bits(pair.high), np.uint32(1)
-        overshoots = (high ^ bits.to_bits(pair.low)) >> np.uint32(31)
-        odd = bits.from_bits(high - overshoots | one, np.float32)
-        return jnp.where(abs(pair.low) > 0, odd, pair.high)
-
-    def plus_smaller(self, other: Pair) -> Pair:
-        high = _sum(self.high, other.high)
-        error = (self.high - high) + other.high
-        return Pair(high, _total(error, _total(self.low, other.low)))
-
-    def plus_tail(self, tail: Array) -> Pair:
-        return Pair(self.high, _total(self.low, tail), self.short)
-
-    def scaled(self, factor: Array | float) -> Pair:
-        return Pair(self.high * factor, _times(self.low, factor), self.short)
-
-    def flipped(self, sign: Array) -> Pair:
-        low = None if self.low is None else bits.flip(self.low, sign)
-        return Pair(bits.flip(self.high, sign), low, self.short)
-
-    def normalized(self) -> Pair:
-        return self if self.low is None else Pair(self.high).plus_smaller(Pair(self.low))
-
-    def where(self, condition: Array, otherwise: Pair) -> Pair:
-        high = jnp.where(condition, self.high, otherwise.high)
-        short = self.short and otherwise.short
-        if self.low is None and otherwise.low is None:
-            return Pair(high, None, short)
-        lows = (high.dtype.type(0) if low is None else low for low in (self.low, otherwise.low))
-        return Pair(high, jnp.where(condition, *lows), short)
-
-    def sqrt(self) -> Pair:
-        root = compiler.sqrt(self.value)
-        head = _half_head(root)
-        rest = _total(self.high - head * head, self.low)
-        smallest = jnp.finfo(root.dtype).smallest_normal
-        return Pair(head, compiler.divide(rest, bits.at_least(head + root, smallest)), short=True)
-
-    def _add(self, other: Pair) -> Pair:
-        high = _sum(self.high, other.high)
-        share = high - self.high
-        if isinstance(self.high, np.generic):
-            share = compiler.opaque(share)
-        error = (self.high - (high - share)) + (other.high - share)
-        return Pair(high, _total(error, _total(self.low, other.low)))
-
-    def _multiply(self, other: Pair) -> Pair:
-        (head, tail), (other_head, other_tail) = self._halves, other._halves
-        low = _total(_times(head, other_tail), _times(tail, other.value))
-        return Pair(head * other_head, low)
-
-    def _divide(self, other: Pair) -> Pair:
-        # The remainder corrects the quotient, so a GPU's approximate division is good enough.
-        inverse = compiler.divide(1, other.value)
-        quotient = _half_head(self.value * inverse)
-        head, tail = other._halves
-        rest = _total(self.high - quotient * head, _total(self.low, _times(-quotient, tail)))
-        return Pair(quotient, rest * inverse, short=True)
-
-    def _coerce(self, other: Pair | float | Fraction) -> Pair:
-        return other if isinstance(other, Pair) else Pair.constant(other, self.high.dtype)
-
-    def __neg__(self) -> Pair:
-        return Pair(-self.high, None if self.low is None else -self.low, self.short)
+    def for_narrowing(self, ties: bool = False) -> Array:
+        if self.mantissa.value.dtype == np.float64:
+            return Plain(self.value).for_narrowing(ties)
+        return functools.reduce(operator.mul, self.factors, self.mantissa.for_narrowing(ties))

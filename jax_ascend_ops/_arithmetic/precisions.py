@@ -12,7 +12,8 @@ from jax import Array
 
 from jax_ascend_ops._arithmetic import fits
 from jax_ascend_ops._arithmetic.fits import Fit
-from jax_ascend_ops._arithmetic.numbers import Number, Pair, Plain
+from jax_ascend_ops._arithmetic.numbers import Number, Plain
+from jax_ascend_ops._arithmetic.pairs import FusedPair, Pair
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Arithmetic:
       tail_share: In pairs, terms below this share of a polynomial are summed as single floats.
       input_bits: The significand bits of the input, at most.
       input_exponent: The input is below 2 to this power.
+      anywhere: Whether it is meant for accelerators, so that a CPU should run it as they would.
+      fused: Whether formulas may name the fused multiply-add.
     """
 
     number: type[Number]
@@ -36,6 +39,23 @@ class Arithmetic:
     tail_share: float = 1 / 6
     input_bits: int = 24
     input_exponent: int = 128
+    anywhere: bool = False
+    fused: bool = False
+
+    @property
+    def roomy(self) -> bool:
+        """Whether it has far more range and precision than the input: float64 for float32."""
+        return self.dtype == np.float64 and self.input_bits <= 24
+
+    def with_fma(self) -> "Arithmetic":
+        number = FusedPair if self.number is Pair else self.number
+        return dataclasses.replace(self, number=number, fused=True)
+
+    def with_bits_to_spare(self) -> "Arithmetic":
+        """For a step whose rounding errors a later one would magnify."""
+        if self.roomy or self.number is not Plain:
+            return self
+        return dataclasses.replace(self, number=FusedPair if self.fused else Pair, fast=False)
 
     def widen(self, x: Array) -> Array:
         return x.astype(self.dtype)
@@ -56,8 +76,15 @@ class Arithmetic:
         result = self.constant(terms[leading - 1]).plus_tail(
             z.value * _horner(terms[leading:], z.value)
         )
-        for term in reversed(terms[: leading - 1]):
-            result = self.constant(term).plus_smaller(z * result)
+        for i in reversed(range(leading - 1)):
+            term = self.constant(terms[i])
+            low, high = _rest_over_term(fit, terms[i:])
+            if low >= -0.5 and high <= 1:
+                result = term.plus_smaller_product(z, result)
+            else:
+                result = (
+                    term.plus_smaller(z * result) if -1 <= low <= high <= 1 else term + z * result
+                )
         return result
 
     def odd_polynomial(self, fit: Fit, r: Number, z: Number | None = None) -> Number:
@@ -73,9 +100,16 @@ class Arithmetic:
         def needed_at(z: float) -> int:
             sizes = [term * z**i for i, term in enumerate(terms)]
             least = min(abs(sizes[0]), abs(sum(sizes)))
-            return sum(abs(size) > self.tail_share * least for size in sizes)
+            return max(i + 1 for i, size in enumerate(sizes) if abs(size) > self.tail_share * least)
 
         return max(map(needed_at, fit.extremes))
+
+
+def _rest_over_term(fit: Fit, terms: Sequence[Fraction]) -> tuple[float, float]:
+    """The range of a polynomial less its constant term, over that term."""
+    z = np.linspace(min(0, *fit.extremes), max(fit.extremes))
+    ratios = np.polynomial.polynomial.polyval(z, [float(term / terms[0]) for term in terms]) - 1
+    return ratios.min(), ratios.max()
 
 
 def _horner(terms: Sequence[Fraction], z: Array) -> Array:
@@ -92,13 +126,15 @@ _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 # For float32 results.
 SINGLE = Arithmetic(Plain, _F32, "single", fast=True)
 # The same, for formulas that keep their bound with an accelerator's approximate division.
-SINGLE_ANYWHERE = dataclasses.replace(SINGLE)
-SINGLE_PAIR = Arithmetic(Pair, _F32, "single_pair")
+SINGLE_ANYWHERE = dataclasses.replace(SINGLE, anywhere=True)
+SINGLE_PAIR = Arithmetic(Pair, _F32, "single_pair", anywhere=True)
 ROUGH_DOUBLE = Arithmetic(Plain, _F64, "single", fast=True)
 DOUBLE = Arithmetic(Plain, _F64, "double")
 # For correctly rounded results of 16 bits or fewer.
-HALF_PAIR = Arithmetic(Pair, _F32, "half", tail_share=1 / 128)
+HALF_PAIR = Arithmetic(Pair, _F32, "half", tail_share=1 / 128, anywhere=True)
 HALF_DOUBLE = Arithmetic(Plain, _F64, "half")
+# The same, for two operands: among so many more inputs, some come far nearer to a tie.
+FINE_DOUBLE = Arithmetic(Plain, _F64, "double_pair")
 # For float64 results.
 BARE_DOUBLE = Arithmetic(Plain, _F64, "double_pair", True, input_bits=53, input_exponent=1024)
 DOUBLE_PAIR = Arithmetic(Pair, _F64, "double_pair", input_bits=53, input_exponent=1024)

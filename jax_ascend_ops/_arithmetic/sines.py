@@ -12,7 +12,7 @@ from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT, Fold
 
 # Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate. In float64
 # two more terms are cheap, and leave few float32 results misrounded.
-SINPI = Fit("sinpi", "sin(pi*x)/x", 0.56, None, None, PRECISE, slack_by_grade={"double": -12})
+SINPI = Fit("sinpi", "sin(pi*x)/x", 0.56, None, None, slack_by_grade={"double": -12})
 _SIN = Fit("sin", "sin(x)/x", 1.58, grades=FAST)
 HALF_TURNS = (
     Fit("sinpi_quadrant", "sin(pi*x)/x", 0.31, None, None, PRECISE),
@@ -29,7 +29,7 @@ def sine_or_cosine(arithmetic: Arithmetic, a: Array, fold: Fold) -> Number:
         r, k = reduction.half_turns(arithmetic, a, fold)
         return arithmetic.odd_polynomial(SINPI, r).flipped(bits.odd_as_sign(k))
 
-    radians, k = short.radians(arithmetic, a, fold)
+    radians, k = short.radians(arithmetic, a, fold, clamped=not arithmetic.roomy)
     y = arithmetic.odd_polynomial(_SIN, arithmetic.exactly(radians)).value
     y = bits.flip(y, bits.odd_as_sign(k))
     if y.dtype == a.dtype:

@@ -74,15 +74,20 @@ class Function:
     Attributes:
       name: What messages and jaxprs call it.
       formula: Takes an arithmetic and a float32 or float64 array for each operand, and gives a
-        `Number`, or a tuple with one for each of `parts`. Under a symmetry it is given |x|.
+        `Number`, a `Scaled`, or a tuple with one for each of `parts`. Under a symmetry it is
+        given |x|.
       partials: One for each operand. They are made of our own functions, so they have
         derivatives too.
       parts: For a function with several results, the function that each one approximates.
       symmetry: Which of f(-x) = -f(x) and f(-x) = f(x) holds in the first operand, bit for bit.
-      like_x: Whether f(x) = x + O(x³). The formula's result for a tiny x is then ignored.
+      like_x: Whether f(x) = x + O(x²). The formula's result for a tiny x is then ignored.
       specials: Arguments at which the formula's result is ignored.
+      edges: Takes the formula's rounded result and its operands, and mends what is special.
+      ties: Whether a true result can lie exactly halfway between two 16-bit floats.
       shortcuts: Cheap arithmetics in which the formula keeps the bound of "high_performance".
       instead: Arithmetics that this function replaces by others, in any mode.
+      instead_if_fused: The same, where there is a fused multiply-add.
+      integer_formula: Takes integer arrays, where the result is an integer too.
       complex_formula: Takes an arithmetic and two components, and gives two.
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
       exact: Whether the formula rounds at most once in the operand's own type, and has no modes.
@@ -95,8 +100,12 @@ class Function:
     symmetry: Literal["odd", "even"] | None = None
     like_x: bool = False
     specials: tuple[Special, ...] = ()
+    edges: Callable[..., Array] | None = None
+    ties: bool = False
     shortcuts: tuple[Arithmetic, ...] = ()
     instead: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
+    instead_if_fused: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
+    integer_formula: Callable[..., Array] | None = None
     complex_formula: Callable[[Arithmetic, Array, Array], tuple[Array, Array]] | None = None
     rounds_itself: bool = False
     exact: bool = False

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._arithmetic import bits, compiler
+from jax_ascend_ops._arithmetic import bits, fusing
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     DOUBLE,
@@ -47,21 +47,25 @@ CHEAPER: dict[Arithmetic, tuple[Arithmetic, ...]] = {
 
 @functools.cache
 def arithmetic_for(
-    function: Function, mode: Mode, platform: Platform, dtype: np.dtype
+    function: Function, mode: Mode, platform: Platform, dtype: np.dtype, fused: bool = False
 ) -> Arithmetic:
+    """The arithmetic for a result of `dtype`; `fused` says that multiply-add is to be had."""
     real = jnp.finfo(dtype).dtype
     column = ("narrow", "float32", "float64").index(modes.width(real))
     chosen = ARITHMETICS[mode, platform][column]
-    if real != dtype:  # A component is the product of two results, so each must be precise.
-        return chosen
-    if mode == "high_performance":
-        chosen = next((a for a in function.shortcuts if a in CHEAPER[chosen]), chosen)
-    chosen = function.instead.get(chosen, chosen)
+    if real == dtype:  # A complex component is the product of two results, so each must be precise.
+        if mode == "high_performance":
+            chosen = next((a for a in function.shortcuts if a in CHEAPER[chosen]), chosen)
+        chosen = function.instead.get(chosen, chosen)
+        chosen = function.instead_if_fused.get(chosen, chosen) if fused else chosen
     if chosen is HALF_DOUBLE:  # A short significand and range need fewer windows of 1/π.
-        return dataclasses.replace(
+        chosen = dataclasses.replace(
             chosen, input_bits=bits.precision(dtype), input_exponent=int(jnp.finfo(dtype).maxexp)
         )
-    return chosen
+    return _with_fma(chosen) if fused else chosen
+
+
+_with_fma = functools.cache(Arithmetic.with_fma)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,37 +79,39 @@ class Kernel:
     def __str__(self) -> str:
         return f"{self.function.name}:{self.mode}"
 
-    def run(self, platform: Platform, *operands: Array) -> Sequence[Array]:
-        """The results, written out in JAX's primitives, for promoted operands of one shape."""
+    def is_exact(self, dtype: np.dtype) -> bool:
+        """Whether it is a few operations in the operands' own type, with no arithmetic."""
+        return self.function.exact or not jnp.issubdtype(dtype, jnp.inexact)
+
+    def run(self, platform: Platform, *operands: Array, fused: bool = False) -> Sequence[Array]:
+        """The results, written out in JAX's primitives, for promoted operands of one shape.
+
+        Only if `fused` does it use `lax.fma`, or a table for 32 bits, and then it takes scalars.
+        """
         function, x = self.function, operands[0]
         is_complex = jnp.issubdtype(x.dtype, jnp.complexfloating)
-        if function.exact:
-            with jax.enable_x64(promotion.has_64_bits(x)):
+        if self.is_exact(x.dtype):
+            with jax.enable_x64(any(map(promotion.has_64_bits, operands))):
                 if is_complex:
-                    return [lax.complex(*self._components(function, DOUBLE, x))]
-                return [function.formula(*operands)]
+                    return [self._complex(function, DOUBLE, x)]
+                return [(function.integer_formula or function.formula)(*operands)]
 
-        arithmetic = arithmetic_for(function, self.mode, platform, x.dtype)
-        seal = compiler.sealed if platform == "cpu" else lambda y: y
-        real = functools.partial(self._real, arithmetic)
+        arithmetic = arithmetic_for(function, self.mode, platform, x.dtype, fused)
+
+        def run(*operands: Array) -> Sequence[Array]:
+            if is_complex:
+                return [self._complex(part, arithmetic, *operands) for part in function.results]
+            if function.rounds_itself:
+                return function.formula(arithmetic, self.layout, *operands)
+            return rounding.rounded(function, arithmetic, *operands)
+
         # Also when the caller has x64 on: no stray 64-bit constant may reach a 32-bit kernel.
         with jax.enable_x64(arithmetic.dtype == np.float64):
-            if is_complex:
-                return [
-                    lax.complex(*map(seal, self._components(part, arithmetic, x)))
-                    for part in function.results
-                ]
-            # A reduction of narrow floats would go through float32 temporaries.
-            if platform == "cpu" and function.parts and x.dtype.itemsize >= 4:
-                return compiler.in_one_loop(real, *operands)
-            return [seal(y) for y in real(*operands)]
-
-    def _real(self, arithmetic: Arithmetic, *operands: Array) -> Sequence[Array]:
-        if self.function.rounds_itself:
-            return self.function.formula(arithmetic, self.layout, *operands)
-        return rounding.rounded(self.function, arithmetic, *operands)
+            if fused and (arithmetic.anywhere or platform != "cpu"):
+                return fusing.contracted(run)(*operands)
+            return run(*operands)
 
     @staticmethod
-    def _components(function: Function, arithmetic: Arithmetic, z: Array) -> Sequence[Array]:
+    def _complex(function: Function, arithmetic: Arithmetic, z: Array) -> Array:
         assert function.complex_formula
-        return function.complex_formula(arithmetic, lax.real(z), lax.imag(z))
+        return lax.complex(*function.complex_formula(arithmetic, lax.real(z), lax.imag(z)))

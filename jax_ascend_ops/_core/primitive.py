@@ -7,7 +7,6 @@ drops `custom_jvp` rules inside a differentiated `scan`, and `jet` never uses th
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +17,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, promotion
+from jax_ascend_ops._core import derivatives, lowering, promotion
 from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
-from jax_ascend_ops._core.modes import Platform
 
 kernel_p = Primitive("ascend_kernel")
 kernel_p.multiple_results = True
@@ -49,10 +47,18 @@ def _types(first: Any, *_: Any, kernel: Kernel) -> list[Any]:
     return [first.update(weak_type=False)] * len(kernel.function.results)
 
 
-def _lower(platform: Platform, *operands: Array, kernel: Kernel) -> Sequence[Array]:
-    if platform == "cpu":
-        compiler.refuse_fast_math()
-    return kernel.run(platform, *operands)
+def _on_cpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
+    compiler.refuse_fast_math()
+    return lowering.as_maps(kernel, "cpu", *operands)
+
+
+def _on_gpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
+    return lowering.as_maps(kernel, "accelerator", *operands)
+
+
+def _elsewhere(*operands: Array, kernel: Kernel) -> Sequence[Array]:
+    """In the plainest operations, as a TPU has no fused multiply-add and gathers slowly."""
+    return kernel.run("accelerator", *operands)
 
 
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel) -> Any:
@@ -80,5 +86,7 @@ kernel_p.def_impl(_evaluate)
 kernel_p.def_abstract_eval(_types)
 ad.primitive_jvps[kernel_p] = _jvp
 batching.fancy_primitive_batchers[kernel_p] = _batch
-mlir.register_lowering(kernel_p, mlir.lower_fun(functools.partial(_lower, "cpu")), platform="cpu")
-mlir.register_lowering(kernel_p, mlir.lower_fun(functools.partial(_lower, "accelerator")))
+mlir.register_lowering(kernel_p, mlir.lower_fun(_on_cpu), platform="cpu")
+mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="cuda")
+mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="rocm")
+mlir.register_lowering(kernel_p, mlir.lower_fun(_elsewhere))

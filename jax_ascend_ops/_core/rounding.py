@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, compiler
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.definition import Function
@@ -18,9 +18,10 @@ def rounded(function: Function, arithmetic: Arithmetic, *operands: Array) -> Seq
     x, (wide, *others) = operands[0], map(_widened, operands)
     symmetric = all(part.symmetry for part in function.results)
     a = bits.magnitude(wide) if symmetric else compiler.opaque(wide)
-    numbers = function.formula(arithmetic, a, *map(compiler.opaque, others))
+    arguments = [a, *map(compiler.opaque, others)]
+    numbers = function.formula(arithmetic, *arguments)
     return [
-        _finished(part, arithmetic, number, x, wide, a)
+        _finished(part, arithmetic, number, x, wide, arguments)
         for part, number in zip(
             function.results, numbers if function.parts else [numbers], strict=True
         )
@@ -32,19 +33,30 @@ def _widened(x: Array) -> Array:
 
 
 def _finished(
-    function: Function, arithmetic: Arithmetic, number: Number, x: Array, wide: Array, a: Array
+    function: Function,
+    arithmetic: Arithmetic,
+    number: Number | Scaled,
+    x: Array,
+    wide: Array,
+    arguments: Sequence[Array],
 ) -> Array:
-    y = number.for_narrowing() if x.dtype.itemsize < 4 else number.value.astype(x.dtype)
+    a, narrow = arguments[0], x.dtype.itemsize < 4
+    y = number.for_narrowing(function.ties) if narrow else number.value.astype(x.dtype)
+    y = function.edges(y, *arguments) if function.edges else y
     for argument, result, widths in function.specials:
         if widths is None or modes.width(x.dtype) in widths:
             y = jnp.where(a == argument, result, y)
     if function.symmetry == "odd":
         y = bits.flip(y, bits.sign_bit(wide))
-    y = _to_bfloat16(y) if x.dtype == jnp.bfloat16 and arithmetic.dtype == np.float64 else y
+    if x.dtype == jnp.bfloat16 and arithmetic.roomy and not function.ties:
+        y = _to_bfloat16(y)
     y = y.astype(x.dtype)
     if function.like_x:
         # As integers, so that no conversion can flush a subnormal.
-        y = bits.from_bits(jnp.where(bits.is_tiny(a), bits.to_bits(x), bits.to_bits(y)), x.dtype)
+        tiny = (
+            bits.is_tiny(a) if function.symmetry else abs(a) < 2.0 ** -(bits.precision(a.dtype) + 1)
+        )
+        y = bits.from_bits(jnp.where(tiny, bits.to_bits(x), bits.to_bits(y)), x.dtype)
     return y
 
 

@@ -17,9 +17,13 @@ from jax_ascend_ops._tiling import schemes
 
 
 def _square(x: Array) -> Array:
-    if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x * x
+    if x.dtype.itemsize < 4:  # XLA would keep the argument and the result in float32.
         x = compiler.opaque(x)
-    return x * x
+        return compiler.opaque(x * x)
+    # A bare product would be fused with a consumer's sum, and so never rounded.
+    return abs(x * abs(x))
 
 
 def _complex_square(_: Arithmetic, x: Array, y: Array) -> tuple[Array, Array]:

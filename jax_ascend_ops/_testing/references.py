@@ -119,6 +119,9 @@ def screen_on_device(reference: Reference, x: jax.Array) -> jax.Array:
 
 def screened(reference: Reference, x: ulp.Floats) -> ulp.Floats:
     """The screen's values for a flat array, padded so that few shapes are ever compiled."""
+    if isinstance(reference, BuiltIn):  # NumPy will do, and JAX's buffers fragment glibc's heap.
+        with np.errstate(all="ignore"):
+            return np.array(reference.screen(x), np.float64)
     padded = np.resize(x, max(4096, 1 << (x.size - 1).bit_length()))
     with jax.enable_x64(True), jax.debug_nans(False), jax.debug_infs(False):
         return np.array(screen_on_device(reference, jnp.asarray(padded)))[: x.size]

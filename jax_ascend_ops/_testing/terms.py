@@ -1,6 +1,7 @@
 """What the contract asks of an operator, in the form that the instruments apply."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import lowering
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode, Platform
 from jax_ascend_ops._testing import judge, references, ulp
@@ -73,12 +75,19 @@ def public_operator(name: str, mode: Mode) -> Callable[[jax.Array], Any]:
     return jax.jit(_table.public_function(name, mode))
 
 
-def kernel_of(name: str, mode: Mode, platform: Platform) -> Callable[..., Any]:
-    """What `platform` runs for an operator, on the device at hand and without `jit`."""
-    operator = _table.operator_named(name)
+def kernel_of(
+    name: str, mode: Mode, platform: Platform, written_out: bool = False
+) -> Callable[..., Any]:
+    """What a CPU or a GPU runs for an operator, on the device at hand. It needs `jit`.
 
-    def kernel(*operands: jax.Array) -> Any:
-        results = Kernel(operator, mode).run(platform, *operands)
+    If `written_out`, it is the plain form that a TPU runs, which works without `jit` too.
+    """
+    operator = _table.operator_named(name)
+    kernel = Kernel(operator, mode)
+    run = kernel.run if written_out else functools.partial(lowering.as_maps, kernel)
+
+    def function(*operands: jax.Array) -> Any:
+        results = run(platform, *operands)
         return tuple(results) if operator.parts else results[0]
 
-    return kernel
+    return function

@@ -3,7 +3,7 @@
 For every finite input the remainder keeps its relative accuracy, however near a is to a multiple
 of π/2.
 
-All three forms are Payne and Hanek's method: the bits of 1/π that only add whole turns to a large
+All forms are Payne and Hanek's method: the bits of 1/π that only add whole turns to a large
 a are skipped, and a window of those that follow is multiplied exactly. None branches. Infinity
 gives NaN. An a so small that sin a rounds to a is the caller's business.
 """
@@ -19,6 +19,8 @@ from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
 def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     """r, and a word whose low bits are k, for a ≥ 0."""
+    if arithmetic.fused and not arithmetic.roomy:
+        return tabled.fused_half_turns(arithmetic, a, fold)
     if a.dtype == np.float64:
         return tabled.half_turns(arithmetic, a, fold)
     if arithmetic.dtype == np.float64:

@@ -1,7 +1,8 @@
 """Cody-Waite reduction in radians, for |a| ≤ 1e7.
 
-π is cut into pieces so short that their products with k are exact. Accuracy fades past 1e7. Where
-k could no longer be found at all, a is taken as zero, so that the sine stays within [-1, 1].
+π is cut into pieces so short that their products with k are exact, unless those are fused.
+Accuracy fades past 1e7. Where k could no longer be found at all, a is taken as zero, so that the
+sine stays within [-1, 1].
 """
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, compiler, constants
+from jax_ascend_ops._arithmetic.fusing import fma
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
@@ -16,9 +18,13 @@ LIMIT = 1e7
 _INVERSE_PI = float(constants.INVERSE_PI)
 
 
-def radians(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Array, Array]:
-    """π·r, and a word whose low bits are k, for a ≥ 0."""
+def radians(
+    arithmetic: Arithmetic, a: Array, fold: Fold, clamped: bool = False
+) -> tuple[Array, Array]:
+    """π·r, and a word whose low bits are k, for a ≥ 0. A `clamped` result lets r be any size."""
     single = arithmetic.dtype == np.float32
+    if single and arithmetic.fused:
+        return _fused(a if clamped else jnp.where(a > 1.3 * LIMIT, a * 0, a), fold)
     # a · 0 keeps infinity apart, as NaN.
     wide = arithmetic.widen(jnp.where(a > (2.0**24 if single else 2.0**40), a * 0, a))
     if single:
@@ -32,11 +38,22 @@ def radians(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Array, Array]
 
 def multiple(a: Array, fold: Fold) -> tuple[Array, Array]:
     """How many times to take π from a, and a word whose low bits are k."""
-    turns = a * _INVERSE_PI
-    if not fold.phase:
-        return bits.nearest_integer(turns, fold.unit)
-    k, k_bits = bits.nearest_integer(compiler.opaque(turns + fold.phase), fold.unit)
-    return compiler.opaque(k) - fold.phase, k_bits
+    return fold.nearest(a * _INVERSE_PI)
+
+
+def _fused(a: Array, fold: Fold) -> tuple[Array, Array]:
+    """In float32, where k takes up to 23 bits. 1/π has only 24, so a first guess is corrected."""
+    high, low = constants.pieces(constants.INVERSE_PI, 24, 24)
+    shifter = 2.0**23 * fold.unit
+    shifted = fma(a, high, shifter)
+    excess = fma(a, high, shifter - shifted)
+    shifted = compiler.opaque(
+        shifted + (excess + fma(a, low, fold.phase) if fold.phase else fma(a, low, excess))
+    )
+    times = compiler.opaque(shifted - shifter) - fold.phase
+    for piece in constants.pieces(constants.PI, 24, 24, 24):
+        a = fma(times, -piece, a)
+    return a, bits.to_bits(shifted)
 
 
 def _in_two_steps(a: Array, fold: Fold) -> tuple[Array, Array]:

@@ -1,50 +1,54 @@
-"""Payne-Hanek reduction of a float64: one window for each exponent, read from a table.
+"""Payne-Hanek reduction with one window for each exponent, read from a table.
 
-The significand is cut in two and the window in six, on grids 26 bits apart. Products of equal
-weight then add up exactly, and only the sums of those levels need care.
+A window is the last place of a, over π, modulo 2. Its parts lie on fixed grids, so that their
+products with the significand add up exactly, level by level.
 """
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic import bits, compiler, constants
+from jax_ascend_ops._arithmetic.fusing import fma
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
-_LOWEST = 1023 - 64  # The first row's biased exponent. Below it the angle is as good as zero.
-_ROWS = 2048 - _LOWEST
+_POINT = 256
+
+
+def _lowest(dtype: np.dtype) -> int:
+    """The first row's biased exponent. Below it a float64 angle is as good as zero."""
+    return 1023 - 64 if dtype == np.float64 else 0
 
 
 @functools.cache
-def _table() -> np.ndarray:
-    """Row i: the last place of a, over π, modulo 2, in four parts. Infinity's row is NaN."""
-    point = 256
-    table = np.full((4, _ROWS), np.nan)
+def _table(dtype: np.dtype, grids: tuple[int, ...]) -> np.ndarray:
+    """For each exponent, the window's part on each grid 2^-g in turn. Infinity's row is NaN."""
+    info, lowest = jnp.finfo(dtype), _lowest(dtype)
+    table = np.full((2 * info.maxexp - lowest, len(grids)), np.nan, dtype)
     inverse_pi = int(constants.INVERSE_PI * 2**1280)
-    for row in range(_ROWS - 1):
-        window = inverse_pi >> (1280 - point - (row + _LOWEST - 1075))
-        for column, grid in enumerate((-1, 52, 104, 130, 183), start=-1):
-            shift = point - grid
+    for row in range(len(table) - 1):
+        window = inverse_pi >> (1280 - _POINT - (row + lowest - info.maxexp + 1 - info.nmant))
+        for column, grid in enumerate((-1, *grids), start=-1):
+            shift = _POINT - grid
             digits = (window + (1 << shift - 1)) >> shift
             window -= digits << shift
             if column >= 0:
-                table[column, row] = digits * 2.0**-grid
+                table[row, column] = digits * 2.0**-grid
     return table
 
 
-def _look_up(column: np.ndarray, row: Array) -> Array:
-    sharding = jax.typeof(row).sharding
-    explicit = sharding if any(axis is not None for axis in sharding.spec) else None
-    return (
-        jnp.asarray(column)
-        .at[row]
-        .get(mode="promise_in_bounds", wrap_negative_indices=False, out_sharding=explicit)
-    )
+def _significand_and_window(a: Array, *grids: int) -> list[Array]:
+    info, pattern = jnp.finfo(a.dtype), bits.to_bits(a)
+    exponent = (pattern >> bits.word(a, info.nmant)).astype(f"int{info.bits}")
+    start = jnp.maximum(exponent - _lowest(a.dtype), 0) * len(grids)
+    whole = bits.word(a, info.maxexp - 1 + info.nmant << info.nmant)
+    significand = bits.from_bits(pattern & bits.word(a, 2**info.nmant - 1) | whole, a.dtype)
+    table = jnp.asarray(_table(a.dtype, grids).ravel())
+    return [significand, *(compiler.look_up(table, start + i) for i in range(len(grids)))]
 
 
 def _split(x: Array, unit: float) -> tuple[Array, Array]:
@@ -52,14 +56,30 @@ def _split(x: Array, unit: float) -> tuple[Array, Array]:
     return head, x - head
 
 
-def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
-    pattern = bits.to_bits(a)
-    exponent = (pattern >> np.uint64(52)).astype(np.int64)
-    row = jnp.maximum(exponent - _LOWEST, 0)
-    first, second, w4, w5 = (_look_up(column, row) for column in _table())
-    (w0, w1), (w2, w3) = _split(first, 2.0**-26), _split(second, 2.0**-78)
+def _split_product(a: Array, b: Array, unit: float) -> tuple[Array, Array]:
+    shifter = 1.5 * 2.0 ** (bits.precision(a.dtype) - 1) * unit
+    head = fma(a, b, shifter) - shifter
+    return head, fma(a, b, -head)
 
-    integer = bits.from_bits(pattern & np.uint64(2**52 - 1) | np.uint64(1075 << 52), np.float64)
+
+def fused_half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
+    """For float32 or float64. Each product is cut in two, and its head joins the level above."""
+    p = bits.precision(a.dtype)
+    first, second = p - 2, 2 * p - 3
+    m, w0, w1, w2, w3 = _significand_and_window(a, first, second, second + p, second + 2 * p)
+    _, turns = _split_product(m, w0, 4.0)
+    more_turns, middle = _split_product(m, w1, 2.0 ** (1 - first))
+    more_middle, tail = _split_product(m, w2, 2.0 ** (1 - second))
+    turns = turns + more_turns
+    k, k_bits = fold.nearest(turns)
+    r = arithmetic.exactly(turns - k).plus_smaller(arithmetic.exactly(middle + more_middle))
+    return r.plus_tail(fma(m, w3, tail)), k_bits
+
+
+def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
+    """For float64. The significand is cut in two and the window in six, 26 bits apart."""
+    integer, first, second, w4, w5 = _significand_and_window(a, 52, 104, 130, 183)
+    (w0, w1), (w2, w3) = _split(first, 2.0**-26), _split(second, 2.0**-78)
     upper, lower = _split(integer, 2.0**27)
 
     # upper · w0 is a whole number of turns.

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, compiler, constants
+from jax_ascend_ops._arithmetic.fusing import fma
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction.fold import Fold
@@ -39,6 +40,10 @@ def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Ar
     for start, next_high, next_low in others:
         beyond = a >= np.float32(start)
         high, low = jnp.where(beyond, next_high, high), jnp.where(beyond, next_low, low)
+
+    if arithmetic.fused:
+        k, k_bits = fold.nearest(wide * high)
+        return arithmetic.exactly(fma(wide, low, fma(wide, high, -k))), k_bits
 
     # Both halves of `high` multiply a exactly, with a bit to spare for adding the phase.
     head = bits.head(high, 52 - arithmetic.input_bits)

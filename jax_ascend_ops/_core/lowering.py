@@ -1,0 +1,90 @@
+"""Hands a kernel to XLA as one operation: a `stablehlo.map` whose body works on scalars.
+
+XLA judges operations one at a time, and a kernel is many cheap ones. Written out, it is copied into
+every consumer, recomputed for each row of a broadcast, and torn apart ahead of a reduction; a long
+program's loop goes scalar, and an unrolled gradient takes exponential time. A map is fused just as
+XLA's own sine is, and is still vectorised. Nor can XLA's algebra see a rounding through it.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from jax_ascend_ops._arithmetic import bits, compiler, fusing
+from jax_ascend_ops._core import promotion
+from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._core.modes import Platform
+
+# jax 0.10 would fold a map of constants in its interpreter, at 0.15 ms an element.
+_FOLDS_MAPS = jax.__version_info__ < (0, 11)
+_QUICKLY_FOLDED = 64
+
+# It exists only while a kernel is lowered, so it needs no rule for any transformation.
+_map_p = Primitive("ascend_map")
+_map_p.def_abstract_eval(lambda first, *_, body: first.update(weak_type=False))
+
+
+def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) -> Any:
+    scalars = [jax.core.ShapedArray((), x.dtype) for x in context.avals_in]
+    types = [ir.RankedTensorType.get([], mlir.dtype_to_ir_type(x.dtype)) for x in scalars]
+    axes = ir.DenseI64ArrayAttr.get(list(range(context.avals_in[0].ndim)))
+    operation = stablehlo.MapOp(operands[0].type, operands, axes)
+    block = operation.computation.blocks.append(*types)
+    inner = context.replace(avals_in=scalars, avals_out=scalars[:1], primitive=None)
+    with (
+        ir.InsertionPoint(block),
+        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
+    ):
+        stablehlo.ReturnOp(mlir.lower_fun(body, multiple_results=False)(inner, *block.arguments))
+    return operation.results
+
+
+mlir.register_lowering(_map_p, _lower_map)
+
+
+def _packed(x: Array) -> Array:
+    """A narrow float as its bits: XLA may hold the float itself in more precision than it has."""
+    narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    return bits.to_bits(x) if narrow else x
+
+
+def _unpacked(x: Array, dtype: np.dtype) -> Array:
+    return x if x.dtype == dtype else bits.from_bits(x, dtype)
+
+
+def _against_folding(x: Array) -> list[Array]:
+    """An operand that the map ignores, and that XLA does not know for a constant."""
+    if not _FOLDS_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
+        return []
+    return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
+
+
+def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Array]:
+    """The kernel's results, one map for each. LLVM merges what maps in one loop share."""
+    dtypes = [x.dtype for x in operands]
+    if kernel.is_exact(dtypes[0]):
+        return kernel.run(platform, *operands)
+
+    def body(index: int, *scalars: Array) -> Array:
+        scalars = tuple(map(_unpacked, scalars, dtypes))
+        return _packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
+
+    def maps(*arrays: Array) -> Sequence[Array]:
+        arrays = (*arrays, *_against_folding(arrays[0]))
+        count = len(kernel.function.results)
+        return [_map_p.bind(*arrays, body=functools.partial(body, i)) for i in range(count)]
+
+    with promotion.keeping_64_bits(*operands):
+        arrays = list(map(_packed, operands))
+        together = platform == "cpu" and kernel.function.parts and dtypes[0].kind != "c"
+        results = compiler.in_one_loop(maps, *arrays) if together else maps(*arrays)
+        return [_unpacked(y, dtypes[0]) for y in results]
