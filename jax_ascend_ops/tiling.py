@@ -3,7 +3,7 @@
 from jax.typing import DTypeLike
 
 from jax_ascend_ops._table import operator_named
-from jax_ascend_ops._tiling import planning, schemes
+from jax_ascend_ops._tiling import planning
 from jax_ascend_ops._tiling.chips import Soc, resolve_soc
 from jax_ascend_ops._tiling.counts import as_count
 from jax_ascend_ops._tiling.planning import Block, Plan
@@ -26,13 +26,11 @@ def plan(
 
     Raises:
       ValueError: For an unknown operator or chip, a negative size, a buffer too small for one
-        tile, or a count that overflows one of Ascend's 32-bit fields.
+        tile, or a count that overflows one of Ascend's fields.
       TypeError: For a dtype that the operator does not take, or a count that is no integer.
     """
     operator = operator_named(op)
     size = as_count("size", size, least=0)
     promoted, chip = operator.result_dtype(dtype), resolve_soc(soc)
-    if scratch_bytes is not None and not isinstance(operator.scheme, schemes.ScratchChunks):
-        raise ValueError(f"scratch_bytes is for cosh and the other hyperbolic operators, not {op}")
-    scheme = operator.scheme if scratch_bytes is None else schemes.ScratchChunks(scratch_bytes)
+    scheme = operator.scheme if scratch_bytes is None else operator.scheme.lent(scratch_bytes)
     return planning.plan(op, scheme, size, promoted, chip)

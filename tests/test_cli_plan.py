@@ -38,12 +38,14 @@ class PlanTest(parameterized.TestCase):
     def test_json(self):
         _, out, _ = run("plan", "trunc", "4", "--dtype=int32", "--soc=ascend310p1", "--json")
         report = json.loads(out)
-        self.assertEqual(report["soc"], {"name": "Ascend310P1", "cores": 8, "buffer_bytes": 262144})
+        self.assertEqual(
+            report["soc"], {"name": "Ascend310P1", "cores": 10, "buffer_bytes": 262144}
+        )
         self.assertEqual(report["tiling_data"]["ubFormer"], 32768)
         self.assertEqual(
             report["blocks"], [{"offset": 0, "size": 4, "num_tiles": 1, "last_tile_size": 4}]
         )
-        self.assertEqual(report["load_balance"], 1 / 8)
+        self.assertEqual(report["load_balance"], 1 / 10)
 
     def test_changed_chip_and_scratch_from_a_flagfile(self):
         Path("flags").write_text("--soc=Ascend950\n--cores=56\n--scratch-bytes=1000\n")
@@ -71,7 +73,7 @@ class PlanTest(parameterized.TestCase):
         ("plan cos", "size"),
         ("plan cos 1.5", "invalid int"),
         ("plan cos -1", "negative"),
-        ("plan exp 9", "unknown operator"),
+        ("plan cosine 9", "unknown operator"),
         ("plan cos 9 --soc=x", "Ascend910B1"),
         ("plan cos 9 --dtype=real", "unknown dtype"),
         ("plan cos 9 --dtype=f4,(", "dtype|format"),

@@ -30,16 +30,40 @@ class Soc:
             raise ValueError(f"cores must be at most {MAX_CORES}, got {self.cores}")
 
 
-CHIPS = (
-    Soc("Ascend310P1", 8, 262144),
-    Soc("Ascend310P3", 7, 262144),
-    Soc("Ascend910B1", 48, 196352),
-    Soc("Ascend910B2", 48, 196352),
-    Soc("Ascend910B3", 40, 196352),
-    Soc("Ascend910B4", 40, 196352),
-    Soc("Ascend950", 64, 253952),
-)
+def _alike(stem: str, endings: str, cores: int, buffer_bytes: int) -> list[Soc]:
+    return [Soc(stem + ending, cores, buffer_bytes) for ending in endings.split()]
+
+
+# Ascend registers an operator's tiling for a family as a whole.
+FAMILIES = {
+    "310P": (*_alike("Ascend310P", "1", 10, 262144), *_alike("Ascend310P", "3 5 7", 8, 262144)),
+    "910B": (
+        *_alike("Ascend910B", "1 2 2C", 48, 196352),
+        *_alike("Ascend910B", "3 4 4-1", 40, 196352),
+    ),
+    "910_93": (
+        *_alike("Ascend910_", "9362 9363 9372", 40, 196352),
+        *_alike("Ascend910_", "9381 9382 9391 9392", 48, 196352),
+    ),
+    "950": (
+        Soc("Ascend950", 64, 253952),  # Our name for the 64-core chips.
+        *_alike("Ascend950PR_", "950z", 8, 253952),
+        *_alike("Ascend950PR_", "9579 957b 957c 957d", 56, 253952),
+        *_alike("Ascend950PR_", "9589 958b", 64, 253952),
+        *_alike("Ascend950PR_", "9599", 72, 253952),
+        *_alike("Ascend950DT_", "950x 950y", 16, 253952),
+        *_alike("Ascend950DT_", "9571 9572 9573 9574 9575 9576 9577 9578", 56, 253952),
+        *_alike("Ascend950DT_", "9581 9582 9583 9584 9585 9586 9587 9588", 64, 253952),
+        *_alike("Ascend950DT_", "9591 9592 9595 9596 95A1 95A2", 72, 253952),
+    ),
+}
+CHIPS = tuple(chip for family in FAMILIES.values() for chip in family)
 _BY_NAME = {chip.name.lower(): chip for chip in CHIPS}
+
+
+def family_of(soc: Soc) -> str | None:
+    """The family of a chip in the table; None for any other, or one whose figures are changed."""
+    return next((name for name, family in FAMILIES.items() if soc in family), None)
 
 
 def resolve_soc(soc: str | Soc) -> Soc:

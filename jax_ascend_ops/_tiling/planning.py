@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jax_ascend_ops._tiling import schemes
+from jax_ascend_ops._tiling import origins, schemes
 from jax_ascend_ops._tiling.chips import Soc
 from jax_ascend_ops._tiling.counts import cut
-
-_FIELD_MAX = 2**32 - 1
 
 
 class Block(NamedTuple):
@@ -39,6 +37,8 @@ class Plan:
       soc: The chip.
       tile_size: The number of elements in a whole tile.
       blocks: One block for each core that has work, end to end in core order.
+      registered: Whether this is the split that Ascend registers for the operator, dtype and chip.
+      notes: Sentences for a reader. The first says whose plan this is.
     """
 
     op: str
@@ -48,6 +48,8 @@ class Plan:
     tile_size: int
     blocks: tuple[Block, ...] = dataclasses.field(repr=False)
     _fields: tuple[tuple[str, int], ...] = dataclasses.field(repr=False)
+    registered: bool = dataclasses.field(default=False, repr=False)
+    notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     def tiling_data(self) -> dict[str, int]:
         """A new dict of the plan's numbers under Ascend's field names."""
@@ -56,12 +58,13 @@ class Plan:
 
 def plan(op: str, scheme: schemes.Scheme, size: int, dtype: np.dtype, soc: Soc) -> Plan:
     """The plan for `size` elements of a dtype that is already promoted."""
-    tile_size, block_sizes, fields = scheme.split(size, dtype, soc)
+    tile_size, block_sizes, fields, notes = scheme.split(size, dtype, soc)
     for name, value in fields.items():
-        if value > _FIELD_MAX:
+        if value > (largest := scheme.largest(name)):
+            bits = 32 if largest < 2**32 else 64
             raise ValueError(
-                f"{name} = {value} overflows Ascend's 32-bit field, which holds at most "
-                f"{_FIELD_MAX}"
+                f"{name} = {value} overflows Ascend's {bits}-bit field, which holds at most "
+                f"{largest}"
             )
     blocks = []
     offset = 0
@@ -69,4 +72,6 @@ def plan(op: str, scheme: schemes.Scheme, size: int, dtype: np.dtype, soc: Soc) 
         block_size = min(padded_size, size - offset)
         blocks.append(Block(offset, block_size, *cut(block_size, tile_size)))
         offset += block_size
-    return Plan(op, size, dtype, soc, tile_size, tuple(blocks), tuple(fields.items()))
+    registered, origin = origins.origin(op, scheme.title, scheme.ascend, dtype, soc)
+    data = tuple(fields.items())
+    return Plan(op, size, dtype, soc, tile_size, tuple(blocks), data, registered, (origin, *notes))

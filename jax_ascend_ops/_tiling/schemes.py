@@ -1,18 +1,22 @@
 """Ascend's three ways to split `size` elements of a dtype, in integer arithmetic."""
 
+import abc
 import dataclasses
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from jax_ascend_ops._tiling.chips import Soc
 from jax_ascend_ops._tiling.counts import as_count, ceil_div, cut
+from jax_ascend_ops._tiling.origins import Registration
 
 _UNIT_BYTES = 32  # The least that a core moves to or from its buffer.
 _VECTOR_BYTES = 256
 _BYTES_PER_CORE = 4096  # Even blocks start another core for each this many bytes.
 _BLOCK_ALIGNMENT = 512  # In elements.
 _CHUNK_ALIGNMENT = 32  # In elements.
+_MAX_32_BITS = 2**32 - 1
+_MAX_64_BITS = 2**63 - 1  # These fields are signed.
 
 
 class Split(NamedTuple):
@@ -21,33 +25,69 @@ class Split(NamedTuple):
     tile_size: int
     block_sizes: list[int]
     fields: dict[str, int]
+    notes: tuple[str, ...] = ()
 
 
-class Scheme(Protocol):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scheme(abc.ABC):
+    """A way to split an operator's input.
+
+    Attributes:
+      ascend: What Ascend registers for the operator. With nothing, every plan is our extension.
+    """
+
+    title: ClassVar[str]
+    ascend: tuple[Registration, ...] = dataclasses.field(default=(), repr=False)
+
+    @abc.abstractmethod
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split: ...
+
+    def largest(self, field: str) -> int:
+        """The most that a field of the tiling data can hold."""
+        return _MAX_32_BITS
+
+    def lent(self, scratch_bytes: int) -> "Scheme":
+        """The same scheme with a scratch buffer of this size."""
+        raise ValueError(
+            "scratch_bytes is for cosh and the other operators that work in scratch chunks, "
+            f"not in {self.title}"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
-class BigAndSmallCores:
+class BigAndSmallCores(Scheme):
     """cos's scheme: deal out 32-byte units, so that the first cores get one more."""
+
+    title = "big and small cores"
 
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
         itemsize = dtype.itemsize
         tile_size = _tile_size(
             "buffer", soc.buffer_bytes, _buffer_parts(itemsize) * itemsize, _UNIT_BYTES // itemsize
         )
-        return _deal_units(size, itemsize, soc, tile_size)
+        split = _deal_units(size, itemsize, soc, tile_size)
+        if size - 1 <= _MAX_32_BITS:
+            return split
+        note = (
+            "Ascend's kernel could not address this array: its offsets are 32-bit, "
+            f"so they reach only the first {_MAX_32_BITS + 1} elements."
+        )
+        return split._replace(notes=(note,))
 
 
 @dataclasses.dataclass(frozen=True)
-class ScratchChunks:
+class ScratchChunks(Scheme):
     """cosh's scheme: cos's blocks, walked in chunks that fit a scratch buffer.
 
     Attributes:
       scratch_bytes: How much of the chip's buffer is lent; half of it if None.
     """
 
+    title = "scratch chunks"
     scratch_bytes: int | None = None
+
+    def lent(self, scratch_bytes: int) -> Scheme:
+        return dataclasses.replace(self, scratch_bytes=scratch_bytes)
 
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
         lent = soc.buffer_bytes // 2 if self.scratch_bytes is None else self.scratch_bytes
@@ -62,7 +102,7 @@ class ScratchChunks:
 
 
 @dataclasses.dataclass(frozen=True)
-class EvenBlocks:
+class EvenBlocks(Scheme):
     """square's and trunc's scheme: equal aligned blocks, and the rest on the last core.
 
     Attributes:
@@ -70,8 +110,12 @@ class EvenBlocks:
       keys: If any, the dtypes whose `tilingKey` is 1, 2 and so on. Any other's is 0.
     """
 
+    title = "even blocks"
     integer_buffers: int = 4
     keys: tuple[str, ...] = ()
+
+    def largest(self, field: str) -> int:
+        return _MAX_32_BITS if field in ("coreNum", "ubFormer") else _MAX_64_BITS
 
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
         itemsize = dtype.itemsize
@@ -94,10 +138,13 @@ class EvenBlocks:
             "ubTailOfFormerBlock": tail,
             "ubLoopOfTailBlock": last_loops,
             "ubTailOfTailBlock": last_tail,
+            "dim0": size,
+            "elemNum": tile_size,
         }
         if self.keys:
             fields["tilingKey"] = self.keys.index(dtype.name) + 1 if dtype.name in self.keys else 0
-        return Split(tile_size, [block] * num_blocks, fields)
+        note = "blockTail is our name for the last block's size; Ascend has no such field."
+        return Split(tile_size, [block] * num_blocks, fields, (note,))
 
 
 BIG_AND_SMALL_CORES = BigAndSmallCores()
