@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from jax_ascend_ops import tiling
 from jax_ascend_ops._table import OPERATORS
+from jax_ascend_ops._tiling import chips
 from jax_ascend_ops.tiling import Block, Soc, plan
 
 CANN_TEST_CHIP = Soc("test", 64, 262144)
@@ -40,7 +41,7 @@ class KnownPlansTest(parameterized.TestCase):
 
     def test_without_big_cores_their_fields_are_zero_and_a_tail_can_be_whole(self):
         self.assert_fields(
-            plan("cos", 8 * 2 * 8192, "float32", "Ascend310P1"),
+            plan("cos", 8 * 2 * 8192, "float32", "Ascend310P3"),
             tilingKey=0,
             bigCoreDataNum=0,
             bigCoreLoopNum=0,
@@ -69,6 +70,8 @@ class KnownPlansTest(parameterized.TestCase):
             blockFormer=block,
             blockNum=blocks,
             blockTail=last_tail,
+            dim0=size,
+            elemNum=tile,
             ubLoopOfFormerBlock=1,
             ubTailOfFormerBlock=tail,
             ubLoopOfTailBlock=1,
@@ -101,8 +104,18 @@ class KnownPlansTest(parameterized.TestCase):
         self.assertEqual([b[:2] for b in cosh.blocks], [b[:2] for b in cos.blocks])
 
     @parameterized.parameters(
-        ("Ascend310P1", 8, 262144),
-        ("Ascend310P3", 7, 262144),
+        ("Ascend310P1", 10, 262144),
+        ("Ascend310P3", 8, 262144),
+        ("Ascend310P7", 8, 262144),
+        ("Ascend910B2C", 48, 196352),
+        ("Ascend910B4-1", 40, 196352),
+        ("Ascend910_9372", 40, 196352),
+        ("Ascend910_9381", 48, 196352),
+        ("Ascend950PR_950z", 8, 253952),
+        ("Ascend950DT_950x", 16, 253952),
+        ("Ascend950PR_957b", 56, 253952),
+        ("Ascend950DT_9588", 64, 253952),
+        ("Ascend950DT_95A2", 72, 253952),
         ("Ascend910B1", 48, 196352),
         ("Ascend910B2", 48, 196352),
         ("Ascend910B3", 40, 196352),
@@ -133,6 +146,47 @@ class KnownPlansTest(parameterized.TestCase):
         self.assertEqual(plan(op, 0, "float32", "Ascend950").blocks, ())
 
 
+class OriginTest(parameterized.TestCase):
+    @parameterized.parameters(
+        ("cos", "float32", "Ascend910B4-1", True, "registers this plan .big and small.*910B"),
+        ("cos", "float16", "Ascend950PR_9599", False, "differs.*950.*even blocks.*155648"),
+        ("cos", "float32", "Ascend310P3", False, "extension.*the 910B family, not on the 310P"),
+        ("cos", "float64", "Ascend910B1", False, "extension.*not float64"),
+        ("cos", "float32", Soc("Ascend910B1", 3, 4096), False, "extension.*figures of your own"),
+        ("square", "int64", "Ascend950", True, "registers.*even blocks.*inferred"),
+        ("square", "int8", "Ascend950", False, "extension.*not int8"),
+        ("square", "float32", "Ascend910B1", False, "extension.*the 950 family, not on the 910B"),
+        ("trunc", "int8", "Ascend950DT_9571", True, r"on the 950 family\.$"),
+        ("trunc", "float16", "Ascend950", True, "inferred"),
+        ("cosh", "float32", "Ascend310P1", False, "chunk is that of Ascend's cosh"),
+        ("sin", "float32", "Ascend910B1", False, "extension"),
+        ("sinh", "float32", "Ascend910B1", False, "extension"),
+    )
+    def test_a_plan_says_whose_it_is(self, op, dtype, soc, registered, sentence):
+        actual = plan(op, 10**6, dtype, soc)
+        self.assertEqual(actual.registered, registered)
+        self.assertRegex(actual.notes[0], sentence)
+
+    @parameterized.parameters(*OPERATORS)
+    def test_registrations_name_real_families_and_dtypes(self, op):
+        entries = OPERATORS[op].scheme.ascend
+        self.assertContainsSubset({entry.family for entry in entries}, {None, *chips.FAMILIES})
+        for dtype in {dtype for entry in entries for dtype in entry.dtypes}:
+            self.assertEqual(plan(op, 9, dtype, "Ascend950").dtype.name, dtype)
+
+    def test_cos_keeps_its_fields_on_the_950(self):
+        self.assertEqual(plan("cos", 10**6, "float32", "Ascend950").tiling_data()["blockDim"], 64)
+
+    def test_even_blocks_have_64_bit_fields(self):
+        data = plan("trunc", 2**40, "float32", "Ascend950").tiling_data()
+        self.assertEqual((data["dim0"], data["blockFormer"]), (2**40, 2**34))
+
+    @parameterized.parameters((2**32, False), (2**32 + 1, True), (2**33, True))
+    def test_offsets_past_32_bits_get_a_note(self, size, noted):
+        notes = plan("cos", size, "float32", "Ascend910B1").notes
+        self.assertEqual(any("could not address" in note for note in notes), noted)
+
+
 class InterfaceTest(parameterized.TestCase):
     def test_public_names(self):
         self.assertCountEqual(tiling.__all__, ["Block", "Plan", "Soc", "plan"])
@@ -153,7 +207,7 @@ class InterfaceTest(parameterized.TestCase):
             plan("cos", 48 * (2**32 - 8) + 1, "float32", chip)
 
     @parameterized.parameters(
-        (ValueError, "unknown operator.*cosh", {"op": "exp"}),
+        (ValueError, "unknown operator.*cosh", {"op": "cosine"}),
         (ValueError, "unknown soc.*Ascend310P1", {"soc": "Ascend1"}),
         (ValueError, "unknown soc", {"soc": 48}),
         (ValueError, "size must not be negative", {"size": -1}),
@@ -162,7 +216,8 @@ class InterfaceTest(parameterized.TestCase):
         (ValueError, "scratch buffer.*too small", {"op": "cosh", "scratch_bytes": 0}),
         (ValueError, "scratch_bytes.*exceeds", {"op": "cosh", "scratch_bytes": 253953}),
         (ValueError, "scratch_bytes is for cosh", {"scratch_bytes": 4096}),
-        (ValueError, "blockFormer.*32-bit", {"op": "square", "size": 10**30}),
+        (ValueError, "dim0.*64-bit", {"op": "square", "size": 2**63}),
+        (ValueError, "ubFormer.*32-bit", {"op": "square", "soc": Soc("x", 1, 2**36)}),
         (TypeError, "size must be an integer", {"size": 1.0}),
         (TypeError, "size must be an integer", {"size": True}),
         (TypeError, "tan does not take.*complex64", {"op": "tan", "dtype": "complex64"}),

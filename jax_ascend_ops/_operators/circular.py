@@ -15,6 +15,7 @@ from jax_ascend_ops._arithmetic.reduction.fold import COSINE, SINE
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._tiling import origins, schemes
 
 _SHORTCUTS = (ROUGH_DOUBLE, SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
 
@@ -41,6 +42,16 @@ COS: Operator = Operator(
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,
+    scheme=schemes.BigAndSmallCores(
+        ascend=(
+            origins.Registration("910B"),
+            origins.Registration(
+                "950",
+                difference="there cos uses even blocks, with 155648 bytes of the buffer reserved "
+                "and a number of buffers that is not confirmed",
+            ),
+        )
+    ),
     stands_for=lax.cos_p,
 )
 

@@ -13,7 +13,7 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import CORRECTLY_ROUNDED, DEFAULT_MODE
-from jax_ascend_ops._tiling import schemes
+from jax_ascend_ops._tiling import origins, schemes
 
 
 def _square(x: Array) -> Array:
@@ -47,6 +47,8 @@ def _trunc(x: Array) -> Array:
     return bits.flip(jnp.floor(bits.magnitude(wide)), bits.sign_bit(wide)).astype(x.dtype)
 
 
+_SQUARE_DTYPES = (*origins.FLOATS, "int32", "int64")  # Ascend's, in the order of its keys.
+
 SQUARE = Operator(
     name="square",
     formula=_square,
@@ -58,7 +60,10 @@ SQUARE = Operator(
     typical=(-100, 100),
     bounds=CORRECTLY_ROUNDED,
     promote=promotion.to_numeric,
-    scheme=schemes.EvenBlocks(keys=("float16", "bfloat16", "float32", "int32", "int64")),
+    scheme=schemes.EvenBlocks(
+        keys=_SQUARE_DTYPES,
+        ascend=(origins.Registration("950", _SQUARE_DTYPES, inferred=_SQUARE_DTYPES),),
+    ),
 )
 TRUNC = Operator(
     name="trunc",
@@ -69,7 +74,14 @@ TRUNC = Operator(
     typical=(-100, 100),
     bounds=CORRECTLY_ROUNDED,
     promote=promotion.unchanged,
-    scheme=schemes.EvenBlocks(integer_buffers=2),
+    scheme=schemes.EvenBlocks(
+        integer_buffers=2,
+        ascend=(
+            origins.Registration(
+                "950", (*origins.FLOATS, "int8", "uint8", "int32"), inferred=origins.FLOATS
+            ),
+        ),
+    ),
 )
 
 

@@ -10,7 +10,7 @@ from jax_ascend_ops._arithmetic.precisions import BARE_DOUBLE, SINGLE, SINGLE_AN
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._tiling import schemes
+from jax_ascend_ops._tiling import origins, schemes
 
 _SHORTCUTS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
 
@@ -45,7 +45,15 @@ COSH: Operator = Operator(
     symmetry="even",
     shortcuts=_SHORTCUTS,
     typical=(-80, 80),
-    scheme=schemes.SCRATCH_CHUNKS,
+    scheme=schemes.ScratchChunks(
+        ascend=(
+            origins.Registration(
+                None,
+                difference="the chunk is that of Ascend's cosh function, whose caller chooses the "
+                "blocks and the scratch buffer; the stand-alone Cosh operator is not modelled",
+            ),
+        )
+    ),
     stands_for=lax.cosh_p,
 )
 
