@@ -1,8 +1,6 @@
 """The `accuracy` command."""
 
-import contextlib
 import importlib
-import io
 import json
 import pathlib
 import sys
@@ -12,7 +10,7 @@ from unittest import mock
 import jax.numpy as jnp
 from absl.testing import absltest, parameterized
 
-from jax_ascend_ops import _cli
+from tests.command_line import run
 
 QUICK = "--stride=1048577"
 
@@ -26,17 +24,14 @@ def eight_at_most(x):
 
 
 def accuracy(*arguments):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = _cli.run(["accuracy", *arguments])
-    return status, out.getvalue(), err.getvalue()
+    return run("accuracy", *arguments)
 
 
 class AccuracyTest(parameterized.TestCase):
     @parameterized.parameters(
         (["cos", QUICK], "4,096 (stride 1048577)"),
         (["sin", QUICK, "--mode=high_performance"], "|x| <= 1e+07"),
-        (["sincos", "--dtype=float16"], "131,072 (every input)"),
+        (["sincos", "--dtype=half"], "131,072 (every input)"),
         (["cosh", "--dtype=float64", "--samples=1000"], "(sampled)"),
         (["square", "--dtype=float8_e4m3fn"], "256 (every input)"),
     )
@@ -75,6 +70,7 @@ class AccuracyTest(parameterized.TestCase):
         (["cos", QUICK, f"--impl={__name__}:eight_at_most"], "cannot use --impl"),
         (["sincos", "--impl=jax.numpy:cos"], "1 results, not 2"),
         (["cos", "--plot=error.doc"], ".png"),
+        (["cos", "--plot=error.pgf"], ".png"),
         (["cos", "--plot=no/such/folder.png"], "folder that exists"),
     )
     def test_bad_input_gets_one_line(self, arguments, message):

@@ -1,24 +1,18 @@
 """The `check` command."""
 
-import contextlib
-import io
 import json
 import pathlib
-import tempfile
 from unittest import mock
 
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from jax_ascend_ops import _cli
 from jax_ascend_ops._cli import check as check_module
+from tests.command_line import CommandTest, run
 
 
 def check(*arguments):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = _cli.run(["check", *arguments])
-    return status, out.getvalue(), err.getvalue()
+    return run("check", *arguments)
 
 
 def dump(dtype, function=np.cos):
@@ -26,10 +20,9 @@ def dump(dtype, function=np.cos):
     return x, function(x.astype(np.float64)).astype(dtype)
 
 
-class CheckTest(parameterized.TestCase):
+class CheckTest(CommandTest):
     def setUp(self):
         super().setUp()
-        self.enter_context(contextlib.chdir(self.enter_context(tempfile.TemporaryDirectory())))
         self.enter_context(mock.patch.object(check_module, "_PIECE", 10))
 
     @parameterized.product(
@@ -98,6 +91,18 @@ class CheckTest(parameterized.TestCase):
         (["cut.bin", "--dtype=float32"], "cut.bin is truncated"),
         (["cut.bin"], "needs --dtype"),
         (["renamed.bin", "--dtype=float32"], ".npy header"),
+        (["zipped.bin", "--dtype=float32"], "zip archive"),
+        (["x.npy", "--count=25"], "has only 24"),
+        (["x.npy", "--count=0"], "at least 1"),
+        (["transposed.npy", "--count=12"], "unequal shapes"),
+        (["x.npy", "--standard=new"], "mere-mare"),
+        (["x.npy", "--soc=Ascend1"], "Ascend910B1"),
+        (["x.npy", "--plan-as=square"], "add --soc"),
+        (["x.npy", "--plan-as=add", "--soc=Ascend950"], "unknown operator"),
+        (["x.npy", "--golden=x.npy", "--mode=portable"], "use --max-ulp"),
+        (["x.npy", "--golden=x.npy", "--golden=x.npy"], "one --golden"),
+        (["x.npy", "--golden=integers.npy"], "unequal types"),
+        (["x.npy", "--golden=short.npy"], "unequal lengths"),
         (["y.csv"], "must end in .npy"),
         (["short.npy"], "unequal lengths"),
         (["transposed.npy"], "unequal shapes"),
@@ -123,6 +128,8 @@ class CheckTest(parameterized.TestCase):
         contents |= {"damaged.npy": whole.replace(b"(4, 6)", b"(4, 6 ")}
         for name, content in contents.items():
             pathlib.Path(name).write_bytes(content)
+        with open("zipped.bin", "wb") as file:
+            np.savez(file, x)
         status, out, err = check("cos", "x.npy", *arguments)
         self.assertEqual((status, out, err.count("\n")), (2, "", 1))
         self.assertIn(message, err)

@@ -1,11 +1,9 @@
-"""The dispatcher and `jax-ascend-ops plan`."""
+"""The `plan` command."""
 
 import contextlib
 import io
 import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -13,21 +11,10 @@ import matplotlib
 from absl.testing import parameterized
 
 from jax_ascend_ops import _cli
+from tests.command_line import CommandTest, run
 
 
-def run(*argv):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = _cli.run(argv)
-    return status, out.getvalue(), err.getvalue()
-
-
-class PlanTest(parameterized.TestCase):
-    def setUp(self):
-        super().setUp()
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.enter_context(contextlib.chdir(self.folder))
-
+class PlanTest(CommandTest):
     def test_text(self):
         status, out, err = run("plan", "cos", "1000000", "--dtype=float32", "--soc=Ascend910B1")
         self.assertEqual((status, err), (0, ""))
@@ -46,6 +33,38 @@ class PlanTest(parameterized.TestCase):
             report["blocks"], [{"offset": 0, "size": 4, "num_tiles": 1, "last_tile_size": 4}]
         )
         self.assertEqual(report["load_balance"], 1 / 10)
+
+    @parameterized.parameters("8x2048", "8,2048", "(8, 2048)", "[8, 2048]", "8X2048", "8*2048")
+    def test_a_shape_is_planned_as_its_size(self, shape):
+        report = json.loads(run("plan", "cos", shape, "--json")[1])
+        flat = json.loads(run("plan", "cos", "16384", "--json")[1])
+        self.assertEqual(report, flat | {"shape": [8, 2048]})
+
+    @parameterized.parameters(
+        ("float32", "float fp32 DT_FLOAT ge::DT_FLOAT ACL_FLOAT torch.float np.float32 f4 FLOAT32"),
+        ("float16", "half fp16 DT_FLOAT16 float16_t torch.half"),
+        ("bfloat16", "bfloat16_t bf16 DT_BF16 AscendC::bfloat16_t"),
+        ("float64", "double DT_DOUBLE"),
+        ("float8_e4m3fn", "fp8_e4m3fn_t DT_FLOAT8_E4M3FN"),
+        ("int32", "int int32_t DT_INT32"),
+        ("uint8", "uint8_t"),
+    )
+    def test_spellings_of_a_dtype(self, dtype, spellings):
+        for spelling in spellings.split():
+            out = run("plan", "trunc", "9", f"--dtype={spelling}", "--json")[1]
+            self.assertEqual(json.loads(out)["dtype"], dtype, spelling)
+
+    @parameterized.parameters(
+        ("cos 9 --soc=Ascend910B3", "Ascend registers this plan"),
+        ("cos 9 --soc=Ascend950", "differs from Ascend's on the 950 family"),
+        ("square 9", "our extension"),
+        (f"cos {2**33}", "could not address"),
+        (f"trunc {2**40} --soc=Ascend950", "blockTail is our name"),
+    )
+    def test_notes_are_shown(self, arguments, note):
+        self.assertIn(note, run("plan", *arguments.split())[1])
+        notes = json.loads(run("plan", *arguments.split(), "--json")[1])["notes"]
+        self.assertIn(note, " ".join(notes))
 
     def test_changed_chip_and_scratch_from_a_flagfile(self):
         Path("flags").write_text("--soc=Ascend950\n--cores=56\n--scratch-bytes=1000\n")
@@ -83,6 +102,15 @@ class PlanTest(parameterized.TestCase):
         ("plan cos 9 --cores=1000000000000", "at most 65536"),
         ("plan cos 1000000000000000", "32-bit"),
         ("plan cos 9 --plot=a.txt", "png"),
+        ("plan cos 9 --plot=a.pgf", "png"),
+        ("plan cos 8x", "8x2048"),
+        ("plan cos 8x-1", "negative"),
+        ("plan cos 1,000,000", "write a size as 1000000"),
+        ("plan cos 0x100", "hexadecimal"),
+        ("plan cos " + "1x" * 64 + "1", "at most 64 axes"),
+        ("plan cos 9 --dtype=fp8", "ambiguous; write float8_e4m3fn or float8_e5m2"),
+        ("plan cos 9 --dtype=np.float", "ambiguous; write float32 or float64"),
+        ("plan trunc 9 --dtype=i8", "ambiguous; write int8 or int64"),
         ("plan cos 9 --plot=missing/a.png", "No such file"),
         ("plan cos 9 --cores=1025 --plot=a.png", "at most 1024"),
     )
@@ -90,7 +118,7 @@ class PlanTest(parameterized.TestCase):
         status, out, err = run(*command.split())
         self.assertEqual((status, out), (2, ""))
         self.assertRegex(err, rf"\Ajax-ascend-ops: error: .*({cause}).*\n\Z")
-        self.assertEmpty(list(self.folder.iterdir()))
+        self.assertEmpty(list(Path().iterdir()))
 
     def test_missing_matplotlib_says_what_to_install(self):
         with mock.patch.dict(sys.modules, {"matplotlib.figure": None}):
@@ -106,17 +134,3 @@ class PlanTest(parameterized.TestCase):
             _cli.run(["plan", "--help"])
         self.assertEqual(exit.exception.code, 0)
         self.assertIn("--scratch-bytes", out.getvalue())
-
-    def test_as_a_module_with_no_global_flags_and_no_extras(self):
-        script = (
-            "import runpy, sys; from absl import flags; import jax_ascend_ops._cli;"
-            "assert not list(flags.FLAGS) and 'matplotlib' not in sys.modules;"
-            "runpy.run_module('jax_ascend_ops', run_name='__main__')"
-        )
-        result = subprocess.run(
-            [sys.executable, "-c", script, "plan", "cos", "-1"],
-            cwd=Path(__file__).parents[1],
-            capture_output=True,
-            text=True,
-        )
-        self.assertEqual(result.returncode, 2, result.stderr)

@@ -6,16 +6,14 @@ import json
 import pathlib
 import pkgutil
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._cli import array_files
+from jax_ascend_ops._cli import dtypes, plot_files, terminal
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import (
-    extras,
     float32_sweep,
     judge,
     plot,
@@ -53,17 +51,6 @@ def _check_arguments(args: argparse.Namespace, dtype: np.dtype) -> None:
             raise ValueError(f"{flag} must be at least 1, not {value}")
 
 
-def _blank_figure(path: pathlib.Path) -> Any:
-    """Made before the sweep, so that a bad path or a missing package does not waste one."""
-    figure = plot.new_figure(8, 4.5)
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise ValueError(f"--plot must end in one of .{', .'.join(formats)}, unlike {path}")
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"--plot must name a file in a folder that exists, unlike {path}")
-    return figure
-
-
 @contextlib.contextmanager
 def _blaming(spec: str | None) -> Iterator[None]:
     """Reports a fault of the user's function as bad input, not as a broken bound."""
@@ -79,17 +66,16 @@ def _blaming(spec: str | None) -> Iterator[None]:
 
 
 def _measure(
-    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype, tqdm: Any
+    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype
 ) -> tally.SweepResult:
     parts = references.resolve(args.op)
-    options = {"desc": args.op, "unit": "", "unit_scale": True, "leave": False, "disable": None}
     if dtype == np.float32:
         chunks = float32_sweep.plan([candidate], parts, args.stride or 1)
-        with tqdm(total=sum(c.length * len(c.signs) for c in chunks), **options) as bar:
+        with terminal.progress(args.op, sum(c.length * len(c.signs) for c in chunks)) as bar:
             tallies = float32_sweep.run([candidate], parts, chunks, bar.update)
     elif dtype == np.float64:
         tallies = [tally.Tally()]
-        with tqdm(total=args.samples or _SAMPLES, **options) as bar:
+        with terminal.progress(args.op, args.samples or _SAMPLES) as bar:
             for size, seed in sweeps.sample_pieces(args.samples or _SAMPLES):
                 x = sweeps.sample_piece(args.op, size, seed)
                 exacts = [references.precise_values(part, x) for part in parts]
@@ -116,12 +102,12 @@ def _report(result: tally.SweepResult, coverage: str, limit: float) -> list[str]
 
 
 def main(args: argparse.Namespace) -> int:
-    dtype = array_files.dtype_named(args.dtype)
+    dtype = dtypes.named(args.dtype, dtypes.FLOATS)
     _check_arguments(args, dtype)
-    figure = _blank_figure(args.plot) if args.plot else None
+    terminal.require_tools()
+    if args.plot:
+        plot_files.check(args.plot)
     mode = args.mode or modes.DEFAULT_MODE
-    tqdm = extras.require("tqdm", "the progress bar").tqdm
-    extras.require("gmpy2", "the precise reference")
     conditions = terms.terms_for(args.op, mode, dtype, args.allow_flush)
     platform = jax.default_backend()
     bound = _table.OPERATORS[args.op].bound(mode, dtype, platform)
@@ -132,7 +118,7 @@ def main(args: argparse.Namespace) -> int:
         else:
             fn = pkgutil.resolve_name(args.impl)
             judge.evaluate(fn, np.ones(8, dtype), len(references.part_names(args.op)))
-        result = _measure(args, terms.Candidate(fn, conditions), dtype, tqdm)
+        result = _measure(args, terms.Candidate(fn, conditions), dtype)
 
     breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
     exhaustive = dtype != np.float64 and (args.stride or 1) == 1
@@ -148,11 +134,12 @@ def main(args: argparse.Namespace) -> int:
         lines = _report(result, "every input" if exhaustive else partial, conditions.limit)
         verdict = f"FAILED: {breach}" if breach else f"passed: the bound is {bound:g} ULP"
         print("\n".join([title, *lines, verdict]))
-    if figure:
+    if args.plot:
+        figure = plot.new_figure(8, 4.5)
         axes = figure.subplots()
         axes.axhline(bound, color="gray", linestyle="--", label="bound")
         gaps = dict.fromkeys(range(min(result.by_binade), max(result.by_binade)), np.nan)
         plot.draw(axes, title, {"measured": gaps | result.by_binade})
         axes.legend()
-        figure.savefig(args.plot)
+        plot_files.save(figure, args.plot)
     return 1 if breach else 0

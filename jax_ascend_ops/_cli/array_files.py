@@ -1,29 +1,22 @@
-"""Reads dumped arrays a piece at a time."""
+"""Reads and writes dumped arrays a piece at a time."""
 
 import dataclasses
 import math
 import pathlib
 import tokenize
+import zipfile
+from typing import BinaryIO
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.lib import format as npy
 
-from jax_ascend_ops._testing import ulp
-
-
-def dtype_named(name: str) -> np.dtype:
-    """The floating-point type called `name`, or a ValueError that lists the choices."""
-    choices = ["float64", "float32", "float16", "bfloat16"]
-    choices += [attribute for attribute in dir(jnp) if attribute.startswith("float8_")]
-    if name not in choices:
-        raise ValueError(f"cannot judge dtype {name!r}; choose from {', '.join(choices)}")
-    return np.dtype(getattr(jnp, name))
+SUFFIXES = (".npy", ".bin")
+_ZIP_PREFIX = b"PK\3\4"
 
 
 @dataclasses.dataclass(frozen=True)
 class ArrayFile:
-    """A floating-point array on disk, `stored` as bytes or integers if NumPy lacks its `dtype`."""
+    """An array on disk, `stored` as bytes or integers if NumPy lacks its `dtype`."""
 
     path: pathlib.Path
     dtype: np.dtype
@@ -36,6 +29,10 @@ class ArrayFile:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def raw(self) -> bool:
+        return self.offset == 0
+
     def read(self, start: int, stop: int) -> np.ndarray:
         """Elements `start` to `stop`, counted in row-major order whatever the layout."""
         # The map lives only for this call, so the pages that it touched are given back.
@@ -47,8 +44,14 @@ class ArrayFile:
 
 def _open_raw(path: pathlib.Path, length: int, dtype: np.dtype | None) -> ArrayFile:
     with path.open("rb") as file:
-        if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
-            raise ValueError(f"{path} has a .npy header; rename it to end in .npy")
+        start = file.read(len(npy.MAGIC_PREFIX))
+    if start == npy.MAGIC_PREFIX:
+        raise ValueError(f"{path} has a .npy header; rename it to end in .npy")
+    if start.startswith(_ZIP_PREFIX) and zipfile.is_zipfile(path):
+        raise ValueError(
+            f"{path} is a zip archive, such as torch.save and np.savez write, not raw data; "
+            "save the array with np.save or its tofile method"
+        )
     if dtype is None:
         raise ValueError(f"{path} is raw data, so it needs --dtype")
     if length % dtype.itemsize:
@@ -56,7 +59,26 @@ def _open_raw(path: pathlib.Path, length: int, dtype: np.dtype | None) -> ArrayF
     return ArrayFile(path, dtype, np.dtype(f"<u{dtype.itemsize}"), (length // dtype.itemsize,))
 
 
-def _open_npy(path: pathlib.Path, dtype: np.dtype | None) -> ArrayFile:
+def _meaning(
+    path: pathlib.Path, stored: np.dtype, named: np.dtype | None, any_type: bool
+) -> np.dtype:
+    """The type of a .npy's elements: its own, or the named float whose bits it holds."""
+    if stored.kind not in "fiuV" or stored.names or stored.itemsize > 8:
+        raise ValueError(f"{path} holds {stored}; only real floats and integers can be judged")
+    may_be_bits = named is not None and named.kind not in "iu" and stored.kind != "f"
+    if named is not None and may_be_bits and named.itemsize == stored.itemsize:
+        return named
+    if stored.kind == "V" or (may_be_bits and not any_type):
+        raise ValueError(
+            f"{path} holds {stored}; if those are the bits of a floating-point type, such as "
+            f"bfloat16, name one of {stored.itemsize} bytes with --dtype"
+        )
+    if named is not None and named.name != stored.name and not any_type:
+        raise ValueError(f"{path} holds {stored.name}, but --dtype is {named}")
+    return np.dtype(stored.name)
+
+
+def _open_npy(path: pathlib.Path, dtype: np.dtype | None, any_type: bool) -> ArrayFile:
     try:
         array = npy.open_memmap(path, mode="r")
     except (ValueError, SyntaxError, tokenize.TokenError) as error:
@@ -66,30 +88,34 @@ def _open_npy(path: pathlib.Path, dtype: np.dtype | None) -> ArrayFile:
                 "save its .view(np.uint8), and pass --dtype=float8_e5m2"
             ) from None
         raise ValueError(f"{path} is truncated, or is not a .npy of numbers: {error}") from None
-    stored = array.dtype
-    if stored.kind == "f" and stored.itemsize <= 8:
-        own = ulp.float_dtype(stored, "the dtype")
-        if dtype is not None and dtype != own:
-            raise ValueError(f"{path} holds {own}, but --dtype is {dtype}")
-        dtype = own
-    elif stored.kind not in "iuV" or stored.names:
-        raise ValueError(f"{path} holds {stored}; only real floating-point types can be judged")
-    elif dtype is None or dtype.itemsize != stored.itemsize:
-        raise ValueError(
-            f"{path} holds {stored}; if those are the bits of a floating-point type, such as "
-            f"bfloat16, name one of {stored.itemsize} bytes with --dtype"
-        )
+    dtype = _meaning(path, array.dtype, dtype, any_type)
     if array.size == 0:
         raise ValueError(f"{path} is empty: its shape is {array.shape}")
-    return ArrayFile(path, dtype, stored, array.shape, array.offset, np.isfortran(array))
+    return ArrayFile(path, dtype, array.dtype, array.shape, array.offset, np.isfortran(array))
 
 
-def open_array(path: pathlib.Path, dtype: np.dtype | None) -> ArrayFile:
-    """Checks a .npy or little-endian .bin file; a ValueError names what is wrong with it."""
+def open_array(path: pathlib.Path, dtype: np.dtype | None, any_type: bool = False) -> ArrayFile:
+    """Checks a .npy or little-endian .bin file; a ValueError names what is wrong with it.
+
+    `dtype` is the type of raw data and of bits. With `any_type`, a .npy may declare another.
+    """
     if not path.is_file():
         raise ValueError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-    if (suffix := path.suffix.lower()) not in (".npy", ".bin"):
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ValueError(f"{path} must end in .npy, or in .bin for raw data")
     if (length := path.stat().st_size) == 0:
         raise ValueError(f"{path} is empty")
-    return _open_npy(path, dtype) if suffix == ".npy" else _open_raw(path, length, dtype)
+    return _open_npy(path, dtype, any_type) if suffix == ".npy" else _open_raw(path, length, dtype)
+
+
+def write_npy_header(file: BinaryIO, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+    """A type that NumPy lacks is declared as plain bytes, which any NumPy can load."""
+    code = dtype.kind if issubclass(dtype.type, np.number) else "V"
+    descr = np.dtype(f"<{code}{dtype.itemsize}").str
+    npy.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+
+
+def write_piece(file: BinaryIO, piece: np.ndarray) -> None:
+    """Appends elements, little-endian."""
+    size = piece.dtype.itemsize
+    file.write(piece.view(f"u{size}").astype(f"<u{size}").tobytes())

@@ -1,57 +1,147 @@
-"""The acceptance test that CANN applies to an operator's output."""
+"""CANN's two acceptance tests: the mixed tolerance, and MERE and MARE, which it replaced."""
 
 import dataclasses
-from typing import Any
+import math
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from jax_ascend_ops._testing import ulp
 
-THRESHOLDS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-13}
+Standard = Literal["mere-mare", "mixed"]
+STANDARDS: tuple[Standard, ...] = get_args(Standard)
+DEFAULT_STANDARD: Standard = "mere-mare"
+
+LEAST_MATCHED = 0.99
+MARE_FACTOR = 10
+LIMIT_ULP = 32
+
+
+class Limits(NamedTuple):
+    """One dtype's figures: MERE's threshold, then the three of the mixed tolerance."""
+
+    threshold: float
+    rtol: float
+    atol: float
+    limit: float
+
+
+LIMITS = {
+    "float16": Limits(2.0**-10, 2.0**-9, 2.0**-9, 0.1),
+    "bfloat16": Limits(2.0**-7, 2.0**-6, 2.0**-6, 1.0),
+    "float32": Limits(2.0**-13, 2.0**-10, 2.0**-16, 0.01),
+    "float8_e4m3fn": Limits(2.0**-3, 2.0**-2, 2.0**-4, 1.0),
+    "float8_e5m2": Limits(2.0**-2, 2.0**-1, 2.0**-3, 0.1),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class CannResult:
-    """The outcome of `cann_check`.
+    """The outcome of `cann_check`, under both standards.
 
     Attributes:
       mere: The mean relative error.
       mare: The largest relative error.
       threshold: The limit on `mere` for the dtype; the limit on `mare` is ten times this.
+      matched: The fraction of elements within the mixed tolerance; it must reach 0.99.
+      max_abs_error: The largest absolute error.
+      over_limit: How many absolute errors exceed the mixed standard's limit; none may.
+      standard: The standard that `passed` applies.
     """
 
     mere: float
     mare: float
     threshold: float
+    _: dataclasses.KW_ONLY
+    matched: float = math.nan
+    max_abs_error: float = math.nan
+    over_limit: int = 0
+    standard: Standard = DEFAULT_STANDARD
 
     @property
     def passed(self) -> bool:
-        """Whether both errors are below their limits."""
-        return self.mere < self.threshold and self.mare < 10 * self.threshold
+        """Whether the chosen standard is met."""
+        return self.passes(self.standard)
+
+    def passes(self, standard: Standard) -> bool:
+        """Whether "mere-mare" or "mixed" is met, whichever was chosen."""
+        if _checked(standard) == "mixed":
+            return self.matched >= LEAST_MATCHED and not self.over_limit
+        return self.mere < self.threshold and self.mare < MARE_FACTOR * self.threshold
 
 
-@np.errstate(all="ignore")
-def relative_errors(actual: np.ndarray, golden: ulp.Floats) -> ulp.Floats:
-    """CANN's relative error; a NaN or infinity counts 0 where it is right, else infinity."""
-    got = ulp.widen(actual)
-    error = np.abs(got - golden) / (np.abs(golden) + 1e-7)
-    special = ulp.distance(actual, ulp.Exact(golden, np.zeros_like(golden)), allow_flush=False)
-    return np.where(np.isfinite(got) & np.isfinite(golden), error, special)
+def _checked(standard: Standard) -> Standard:
+    if not isinstance(standard, str) or standard not in STANDARDS:
+        raise ValueError(f"unknown standard {standard!r}; choose from {', '.join(STANDARDS)}")
+    return standard
 
 
-def cann_check(actual: Any, golden: Any) -> CannResult:
-    """Applies CANN's test, on the relative error |actual - golden| / (|golden| + 1e-7).
+class Totals:
+    """A CannResult in the making, for a dtype in `LIMITS`."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.limits = LIMITS[dtype.name]
+        self.count = self.unmatched = self.over_limit = 0
+        self.relative_sum = self.mare = self.max_abs_error = 0.0
+
+    @np.errstate(all="ignore")
+    def add(self, actual: np.ndarray, golden: ulp.Floats) -> dict[Standard, np.ndarray]:
+        """Takes in flat arrays, and returns the elements that each standard counts against them.
+
+        A NaN or an infinity has no error where it is right, and an infinite one elsewhere.
+        """
+        threshold, rtol, atol, limit = self.limits
+        error = np.abs(ulp.widen(actual) - golden)
+        special = np.flatnonzero(~np.isfinite(error))
+        exact = ulp.Exact(golden[special], np.zeros(special.size))
+        error[special] = ulp.distance(actual[special], exact, allow_flush=False)
+        size = np.where(np.isfinite(golden), np.abs(golden), 0.0)
+
+        relative = error / (size + 1e-7)
+        unmatched = error > atol + rtol * size
+        # The standard says "this figure, or 32 ULP", which we read as the larger of the two.
+        over = error > limit
+        over[over] = error[over] > LIMIT_ULP * 2.0 ** ulp.unit_exponent(size[over], actual.dtype)
+
+        self.count += actual.size
+        self.unmatched += int(np.count_nonzero(unmatched))
+        self.over_limit += int(np.count_nonzero(over))
+        self.relative_sum += float(relative.sum())
+        self.mare = max(self.mare, float(relative.max()))
+        self.max_abs_error = max(self.max_abs_error, float(error.max()))
+        return {"mere-mare": relative >= MARE_FACTOR * threshold, "mixed": unmatched | over}
+
+    def result(self, standard: Standard = DEFAULT_STANDARD) -> CannResult:
+        return CannResult(
+            self.relative_sum / self.count,
+            self.mare,
+            self.limits.threshold,
+            matched=(self.count - self.unmatched) / self.count,
+            max_abs_error=self.max_abs_error,
+            over_limit=self.over_limit,
+            standard=standard,
+        )
+
+
+def cann_check(actual: Any, golden: Any, *, standard: Standard = DEFAULT_STANDARD) -> CannResult:
+    """Applies both of CANN's acceptance tests.
 
     Args:
-      actual: A float16, bfloat16 or float32 array; its dtype sets the threshold.
+      actual: A float16, bfloat16, float32, float8_e4m3fn or float8_e5m2 array; its dtype sets
+        the limits.
       golden: The expected values, of the same shape and any precision.
+      standard: Which test decides `passed`. "mixed", CANN's present one, wants 99% of the
+        elements within atol + rtol·|golden|, and no large absolute error. "mere-mare" bounds the
+        mean and the maximum of |actual - golden| / (|golden| + 1e-7).
     """
+    _checked(standard)
     actual, golden = np.asarray(actual), ulp.widen(golden)
-    if actual.dtype.name not in THRESHOLDS:
-        raise TypeError(f"CANN's test is defined for {', '.join(THRESHOLDS)}, not {actual.dtype}")
+    if actual.dtype.name not in LIMITS:
+        raise TypeError(f"CANN's test is defined for {', '.join(LIMITS)}, not {actual.dtype}")
     if actual.shape != golden.shape:
         raise ValueError(f"actual has shape {actual.shape} but golden has shape {golden.shape}")
     if actual.size == 0:
         raise ValueError("the arrays are empty, so there is nothing to judge")
-    error = relative_errors(actual.ravel().astype(actual.dtype.name), golden.ravel())
-    return CannResult(float(error.mean()), float(error.max()), THRESHOLDS[actual.dtype.name])
+    totals = Totals(actual.dtype)
+    totals.add(actual.ravel().astype(actual.dtype.name), golden.ravel())
+    return totals.result(standard)

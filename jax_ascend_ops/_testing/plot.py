@@ -14,6 +14,11 @@ def new_figure(width: float, height: float) -> Any:
     return module.Figure(figsize=(width, height), layout="constrained")
 
 
+def set_title(axes: Any, title: str) -> None:
+    """A title may hold a user's words, which must not be read as TeX."""
+    axes.set_title(title, parse_math=False, usetex=False)
+
+
 def draw(axes: Any, title: str, curves: Mapping[str, Mapping[int, float]]) -> None:
     """Draws each `by_binade` as steps; an infinite error is a cross on the top edge."""
     for label, by_binade in curves.items():
@@ -25,7 +30,7 @@ def draw(axes: Any, title: str, curves: Mapping[str, Mapping[int, float]]) -> No
     if axes.get_ylim()[1] > 8:
         axes.set_yscale("symlog", linthresh=1)
     axes.set_ylim(bottom=0)
-    axes.set_title(title, parse_math=False)
+    set_title(axes, title)
     axes.set_xlabel("log₂ |x|")
     axes.set_ylabel("largest error (ULP)")
     axes.grid(alpha=0.3)

@@ -69,7 +69,7 @@ class BigAndSmallCores(Scheme):
         if size - 1 <= _MAX_32_BITS:
             return split
         note = (
-            "Ascend's kernel could not address this array: its offsets are 32-bit, "
+            "Ascend's kernel for this scheme could not address the array: its offsets are 32-bit, "
             f"so they reach only the first {_MAX_32_BITS + 1} elements."
         )
         return split._replace(notes=(note,))
