@@ -123,7 +123,7 @@ def main(args: argparse.Namespace) -> int:
     )
     count = None if args.count is None else math.prod(args.count)
     files = check_files.open_all(operator, paths, args.golden, dtype, count)
-    dtype, size = files.outputs[0].dtype, files.count
+    dtype, size = files.outputs[0].dtype, files.size
     rules, plan = _rules(args, reference, dtype), _plan(args, label, size, dtype)
 
     names = [part.name for part in operator.results] if operator else [label] * len(files.outputs)

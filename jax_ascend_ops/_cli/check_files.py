@@ -20,12 +20,12 @@ Paths = Sequence[pathlib.Path]
 
 
 class Files(NamedTuple):
-    """Open files, of each of which the first `count` elements are judged."""
+    """Open files, of each of which the first `size` elements are judged."""
 
     inputs: list[ArrayFile]
     outputs: list[ArrayFile]
     goldens: list[ArrayFile]
-    count: int
+    size: int
 
 
 def label_and_paths(op: str, paths: Paths, has_golden: bool) -> tuple[str, Paths]:

@@ -19,7 +19,7 @@ _UNITS = {"ulp": "ULP", "absolute": "absolute", "integer": "difference"}
 def figure(outputs: Sequence[Output]) -> Any:
     """One panel for each output."""
     sheet = plot.new_figure(10, 0.5 + 3.5 * len(outputs))
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes, output in zip(sheet.subplots(len(outputs), squeeze=False).flat, outputs, strict=True):
         if output.verdict.plan:
             _draw_plan(axes, output.verdict.plan)

@@ -147,7 +147,7 @@ def _place_lines(verdict: Verdict) -> Iterator[str]:
         return
     yield f"  every wrong element is {wrong.summary()}"
     yield f"    {wrong.details()}"
-    if 0 < far_off.count < wrong.count:
+    if far_off.count and far_off.summary() != wrong.summary():
         yield f"  every one that also misses the mixed tolerance is {far_off.summary()}"
         yield f"    {far_off.details()}"
 
