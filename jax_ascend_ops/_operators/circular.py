@@ -15,6 +15,7 @@ from jax_ascend_ops._arithmetic.reduction.fold import COSINE, SINE
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._tiling import origins, schemes
 
 _SHORTCUTS = (ROUGH_DOUBLE, SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
 
@@ -26,6 +27,7 @@ SIN: Operator = Operator(
     symmetry="odd",
     like_x=True,
     shortcuts=_SHORTCUTS,
+    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,
@@ -38,9 +40,20 @@ COS: Operator = Operator(
     partials=(lambda at, t: t * -at(SIN),),
     symmetry="even",
     shortcuts=_SHORTCUTS,
+    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,
+    scheme=schemes.BigAndSmallCores(
+        ascend=(
+            origins.Registration("910B"),
+            origins.Registration(
+                "950",
+                difference="there cos uses even blocks, with 155648 bytes of the buffer reserved "
+                "and a number of buffers that is not confirmed",
+            ),
+        )
+    ),
     stands_for=lax.cos_p,
 )
 
@@ -57,6 +70,7 @@ SINCOS = Operator(
     partials=(turned,),
     parts=(SIN, COS),
     shortcuts=_SHORTCUTS,
+    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,

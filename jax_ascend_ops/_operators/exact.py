@@ -13,13 +13,17 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import CORRECTLY_ROUNDED, DEFAULT_MODE
-from jax_ascend_ops._tiling import schemes
+from jax_ascend_ops._tiling import origins, schemes
 
 
 def _square(x: Array) -> Array:
-    if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x * x
+    if x.dtype.itemsize < 4:  # XLA would keep the argument and the result in float32.
         x = compiler.opaque(x)
-    return x * x
+        return compiler.opaque(x * x)
+    # A bare product would be fused with a consumer's sum, and so never rounded.
+    return abs(x * abs(x))
 
 
 def _complex_square(_: Arithmetic, x: Array, y: Array) -> tuple[Array, Array]:
@@ -47,6 +51,8 @@ def _trunc(x: Array) -> Array:
     return bits.flip(jnp.floor(bits.magnitude(wide)), bits.sign_bit(wide)).astype(x.dtype)
 
 
+_SQUARE_DTYPES = (*origins.FLOATS, "int32", "int64")  # Ascend's, in the order of its keys.
+
 SQUARE = Operator(
     name="square",
     formula=_square,
@@ -58,7 +64,10 @@ SQUARE = Operator(
     typical=(-100, 100),
     bounds=CORRECTLY_ROUNDED,
     promote=promotion.to_numeric,
-    scheme=schemes.EvenBlocks(keys=("float16", "bfloat16", "float32", "int32", "int64")),
+    scheme=schemes.EvenBlocks(
+        keys=_SQUARE_DTYPES,
+        ascend=(origins.Registration("950", _SQUARE_DTYPES, inferred=_SQUARE_DTYPES),),
+    ),
 )
 TRUNC = Operator(
     name="trunc",
@@ -69,7 +78,14 @@ TRUNC = Operator(
     typical=(-100, 100),
     bounds=CORRECTLY_ROUNDED,
     promote=promotion.unchanged,
-    scheme=schemes.EvenBlocks(integer_buffers=2),
+    scheme=schemes.EvenBlocks(
+        integer_buffers=2,
+        ascend=(
+            origins.Registration(
+                "950", (*origins.FLOATS, "int8", "uint8", "int32"), inferred=origins.FLOATS
+            ),
+        ),
+    ),
 )
 
 
