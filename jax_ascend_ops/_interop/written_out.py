@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, primitive
+from jax_ascend_ops._core import derivatives, primitive, promotion
 from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 
@@ -23,15 +23,17 @@ def for_default_backend(kernel: Kernel, *operands: Array) -> Sequence[Array]:
     on_cpu = jax.default_backend() == "cpu"
     if on_cpu:
         compiler.refuse_fast_math()
-    # Any device can run the accelerator's kernel, which has none of the CPU's workarounds.
-    platform = "cpu" if on_cpu and kernel.mode != "portable" else "accelerator"
-    return _run(kernel, platform, *operands)
+    return _run(kernel, "cpu" if on_cpu else "accelerator", *operands)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(kernel: Kernel, platform: Any, *operands: Array) -> Sequence[Array]:
     def run(*operands: Array) -> Sequence[Array]:
-        return kernel.run(platform, *tripwired(kernel, operands))
+        results = kernel.run(platform, *tripwired(kernel, operands))
+        # Or XLA might skip a narrow result's rounding, or fuse a last product into its consumer.
+        with promotion.keeping_64_bits(*results):
+            real = jnp.issubdtype(results[0].dtype, jnp.floating)
+            return list(map(compiler.opaque, results)) if real else results
 
     return with_derivatives(run, kernel, primitive.bind)(*operands)
 

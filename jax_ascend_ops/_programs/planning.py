@@ -40,7 +40,7 @@ def steps(program: Graph, policy: Policy) -> dict[JaxprEqn, Step]:
     for joint, eqns in sharing.groups(program, kernels, policy.mode):
         if len({ends[eqn.outvars[0]] for eqn in eqns}) == 1:
             kernels.update({eqn: sharing.part(joint, i) for i, eqn in enumerate(eqns)})
-        elif sharing.stores_all_at_once(eqns[0]):
+        else:
             once = functools.cache(functools.partial(apply, joint, eqns[0]))
             plan.update({eqn: functools.partial(_picked, once, i) for i, eqn in enumerate(eqns)})
             fused.difference_update(eqns)

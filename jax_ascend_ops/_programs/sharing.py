@@ -6,7 +6,6 @@ import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 from jax import Array
 from jax.extend.core import JaxprEqn
 
@@ -33,11 +32,6 @@ def groups(
                 eqns = [found.pop(function) for function in joint.parts]
                 if not policy.refusal(joint, mode, graph.type_of(eqns[0].outvars[0]).dtype):
                     yield joint, eqns
-
-
-def stores_all_at_once(eqn: JaxprEqn) -> bool:
-    """Whether one loop would write all the results. A CPU gives narrow ones a loop each."""
-    return jax.default_backend() != "cpu" or graph.type_of(eqn.outvars[0]).dtype.itemsize >= 4
 
 
 @functools.cache
