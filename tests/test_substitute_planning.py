@@ -39,6 +39,18 @@ class SharingTest(parameterized.TestCase):
     def test_what_is_shared(self, fn, expected):
         self.assertEqual(kernels(fn, X), expected)
 
+    @absltest.skipUnless(support.ON_CPU, "only the CPU's compiler is steered")
+    def test_short_rows_are_flattened_unless_they_come_from_a_broadcast(self):
+        def both(x):
+            return jnp.sin(2 * x), jnp.cos(2 * x)
+
+        x, wrapped = WAVES.reshape(-1, 4), ops.substitute(both)
+        eqns = programs.equations(jax.make_jaxpr(wrapped)(x))
+        shapes = [eqn.invars[0].aval.shape for eqn in eqns if "kernel" in eqn.params]
+        self.assertEqual(shapes, [(x.size,)])
+        programs.assert_close(programs.run(wrapped, x), (np.sin(2 * x), np.cos(2 * x)))
+        self.assertEqual(kernels(lambda x: both(x[:, :1] * x), x), {"sin": 1, "cos": 1})
+
     def test_only_is_kept(self):
         wrapped = ops.substitute(lambda x: (jnp.sin(x), jnp.cos(x)), only=["cos"])
         self.assertEqual(programs.ours(wrapped, X), {"cos:high_precision"})
@@ -73,6 +85,15 @@ class SumTest(parameterized.TestCase):
         phases = np.outer(t, w).astype(float)
         expected = np.where(phases > 0, np.sin(phases), 2 * np.cos(phases)).mean(1)
         programs.assert_close(program(t, w), expected)
+
+    def test_its_gradient_stores_only_sines_and_cosines(self):
+        def loss(t, w):
+            phases = t[:, None] * w[None, :]
+            return jnp.sum(jnp.sum(w[None, :] * (jnp.sin(phases) + jnp.cos(phases)), axis=1) ** 2)
+
+        gradient = ops.substitute(jax.grad(loss))
+        program = support.compile_program(gradient, support.shaped(256), support.shaped(512))
+        self.assertLess(program.memory_analysis().temp_size_in_bytes, 2.1 * 4 * 256 * 512)
 
     def test_every_layout_of_terms(self):
         cases = [((2, 4096), 1), ((2048, 3), 1), ((64, 100), (0, 1)), ((32, 2, 64), 0)]

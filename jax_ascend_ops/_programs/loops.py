@@ -1,11 +1,12 @@
 """Predicts which equations XLA's CPU backend fuses into one loop, and where one should end."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
+from jax_ascend_ops._core import sums
 from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.graph import Graph
 
@@ -14,6 +15,7 @@ from jax_ascend_ops._programs.graph import Graph
 LONGEST_CHAIN = 2
 # With fewer elements than this, starting another loop costs more than it saves.
 SMALLEST_CUT = 1024
+_VECTOR = 8  # Elements.
 # These run element by element, and so would a kernel that was fused into them.
 _SCALAR_LOOPS = lax.argmax_p, lax.argmin_p
 
@@ -23,10 +25,7 @@ def ends(program: Graph, kernels: Collection[JaxprEqn], cuts: set[Var]) -> dict[
     found: dict[Var, Var] = {}
 
     def end_by_way_of(user: JaxprEqn | None, var: Var) -> Var:
-        if user is None or not (user in kernels or user.primitive.name in graph.ARITHMETIC):
-            return var
-        (result,) = user.outvars
-        return found[result] if graph.type_of(result).shape == graph.type_of(var).shape else var
+        return found[user.outvars[0]] if user and _is_step(user, var, kernels) else var
 
     for eqn in reversed(program.live):
         for var in eqn.outvars:
@@ -70,6 +69,60 @@ def cuts(program: Graph, kernels: Collection[JaxprEqn]) -> set[Var]:
                 measure(later)
         measure(eqn)
     return chosen
+
+
+def sums_to_fuse(
+    program: Graph, kernels: Collection[JaxprEqn], fusible: Collection[JaxprEqn], cuts: set[Var]
+) -> Iterator[JaxprEqn]:
+    """The sums that are the only use of a loop which runs a kernel, or reads one's result.
+
+    In the second case XLA's library would store every broadcast that two sums have in common.
+    """
+    last = ends(program, fusible, cuts)
+    running = {last[eqn.outvars[0]] for eqn in fusible}
+    reading = {
+        last[user.outvars[0]]
+        for eqn in kernels
+        for user in program.users[eqn.outvars[0]]
+        if user and _is_step(user, eqn.outvars[0], ())
+    }
+    for eqn in filter(sums.can_replace, program.live):
+        (terms,) = eqn.invars
+        if isinstance(terms, Var) and terms not in cuts and program.users[terms] == {eqn}:
+            along_rows = graph.type_of(terms).ndim - 1 in eqn.params["axes"]
+            if terms in running or (terms in reading and along_rows):
+                yield eqn
+
+
+def has_short_rows(var: Var) -> bool:
+    """Whether the last axis cannot fill a vector, which slows a loop with several results."""
+    shape = graph.type_of(var).shape
+    static = len(shape) > 1 and all(isinstance(n, int) for n in shape)
+    return static and 1 < shape[-1] < _VECTOR and _is_large(var)
+
+
+def can_be_flattened(program: Graph, eqn: JaxprEqn) -> bool:
+    """Whether the loop that ends here reads only scalars and whole arrays, in their own order."""
+    result = graph.type_of(eqn.outvars[0])
+    waiting, seen = graph.variables(eqn.invars), set()
+    while waiting:
+        var = waiting.pop()
+        if var in seen or math.prod(graph.type_of(var).shape) == 1:
+            continue
+        seen.add(var)
+        if graph.type_of(var).shape != result.shape:
+            return False
+        if (source := program.source.get(var)) and source.primitive is not lax.dot_general_p:
+            if source.primitive.name not in graph.ARITHMETIC | {"broadcast_in_dim"}:
+                return False
+            waiting += graph.variables(source.invars)
+    return not any(result.sharding.spec)
+
+
+def _is_step(eqn: JaxprEqn, operand: Var, kernels: Collection[JaxprEqn]) -> bool:
+    """Whether `eqn` uses each element of `operand` once, where it stands."""
+    elementwise = eqn in kernels or eqn.primitive.name in graph.ARITHMETIC
+    return elementwise and graph.type_of(eqn.outvars[0]).shape == graph.type_of(operand).shape
 
 
 def _is_large(var: Var) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops import _interop
 from jax_ascend_ops._core import calls, promotion, sums
 from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._programs import graph, loops, sharing
 from jax_ascend_ops._programs.graph import Atom, Graph
 from jax_ascend_ops._programs.interpreter import Step
@@ -25,49 +26,51 @@ def steps(program: Graph, policy: Policy) -> dict[JaxprEqn, Step]:
         for eqn in program.eqns
         if (operator := policy.operator_for(eqn)) and policy.replaces(eqn)
     }
-    plan: dict[JaxprEqn, Step] = {}
     if not kernels:
-        return plan
-
-    def apply(operator: Operator, eqn: JaxprEqn, read: Read) -> Any:
-        aval = graph.type_of(eqn.outvars[0])
-        operands = [lax.convert_element_type(read(x), aval.dtype) for x in eqn.invars]
-        results = jax.tree.leaves(calls.call(operator, policy.mode, None, *operands))
-        return [promotion.weakened(y) if aval.weak_type else y for y in results]
+        return {}
+    # Steering XLA's CPU backend takes primitives that Pallas and `jet` do not know.
+    steer = jax.default_backend() == "cpu" and not _interop.special_bind()
+    plan: dict[JaxprEqn, Step] = {
+        eqn: functools.partial(_applied, operator, policy.mode, eqn)
+        for eqn, operator in kernels.items()
+    }
 
     ends = loops.ends(program, kernels, cuts=set())
-    fused = {eqn for eqn in program.live if eqn in kernels}
+    fusible = set(kernels).intersection(program.live)
     for joint, eqns in sharing.groups(program, kernels, policy.mode):
+        first = eqns[0]
         if len({ends[eqn.outvars[0]] for eqn in eqns}) == 1:
-            kernels.update({eqn: sharing.part(joint, i) for i, eqn in enumerate(eqns)})
-        else:
-            once = functools.cache(functools.partial(apply, joint, eqns[0]))
+            for i, eqn in enumerate(eqns):
+                plan[eqn] = functools.partial(_applied, sharing.part(joint, i), policy.mode, eqn)
+            continue
+        flat = steer and loops.has_short_rows(first.outvars[0])
+        if not flat or loops.can_be_flattened(program, first):
+            once = functools.cache(
+                functools.partial(_flattened if flat else _applied, joint, policy.mode, first)
+            )
             plan.update({eqn: functools.partial(_picked, once, i) for i, eqn in enumerate(eqns)})
-            fused.difference_update(eqns)
-    for eqn, operator in kernels.items():
-        plan.setdefault(eqn, functools.partial(apply, operator, eqn))
+            fusible.difference_update(eqns)
 
-    # The rest steers XLA's CPU backend, by primitives that Pallas and `jet` do not know.
-    if jax.default_backend() == "cpu" and not _interop.special_bind():
-        cuts = loops.cuts(program, fused)
-        plan.update({eqn: functools.partial(_summed, eqn) for eqn in _sums(program, fused, cuts)})
+    if steer:
+        cuts = loops.cuts(program, fusible)
+        for eqn in loops.sums_to_fuse(program, kernels, fusible, cuts):
+            plan[eqn] = functools.partial(_summed, eqn)
         for eqn in map(program.source.__getitem__, cuts):
             plan[eqn] = functools.partial(_stored, plan.get(eqn, functools.partial(_plain, eqn)))
     return plan
 
 
-def _sums(program: Graph, kernels: set[JaxprEqn], cuts: set[Var]) -> list[JaxprEqn]:
-    """The sums that are the only use of a loop which holds a kernel."""
-    ends = loops.ends(program, kernels, cuts)
-    held = {ends[eqn.outvars[0]] for eqn in kernels} - cuts
-    return [
-        eqn
-        for eqn in program.live
-        if sums.can_replace(eqn)
-        and isinstance(terms := eqn.invars[0], Var)
-        and terms in held
-        and program.users[terms] == {eqn}
-    ]
+def _applied(operator: Operator, mode: Mode, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
+    aval = graph.type_of(eqn.outvars[0])
+    operands = [lax.convert_element_type(read(x), aval.dtype) for x in eqn.invars]
+    results = jax.tree.leaves(calls.call(operator, mode, None, *operands))
+    return [promotion.weakened(y) if aval.weak_type else y for y in results]
+
+
+def _flattened(operator: Operator, mode: Mode, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
+    shape = graph.type_of(eqn.outvars[0]).shape
+    results = _applied(operator, mode, eqn, lambda x: read(x).reshape(*shape[:-2], -1))
+    return [y.reshape(shape) for y in results]
 
 
 def _plain(eqn: JaxprEqn, read: Read) -> Sequence[Array]:
