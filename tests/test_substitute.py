@@ -86,6 +86,10 @@ class ReplacementTest(parameterized.TestCase):
         wrapped = ops.substitute(lambda x: ops.sin(jnp.tanh(x)), mode="high_performance")
         self.assertEqual(programs.ours(wrapped, X), {"sin:high_precision", "tanh:high_performance"})
 
+    def test_only_takes_an_alias(self):
+        wrapped = ops.substitute(jnp.arcsin, only=["arcsin"])
+        self.assertEqual(programs.ours(wrapped, X), {"asin:high_precision"})
+
     @parameterized.parameters((["sin"], {"tanh"}), ("tanh", {"sin"}), ((), {"sin", "tanh"}))
     def test_only(self, only, left):
         wrapped = ops.substitute(wave, only=only)
@@ -130,48 +134,42 @@ class ReplacementTest(parameterized.TestCase):
         self.assertIn("sin", report.replaced if replaced else report.left)
 
 
+class TwoOperandTest(absltest.TestCase):
+    def test_scalar_broadcast_and_integer_operands(self):
+        def fn(x, y):
+            odd = lax.pow(-np.ones(2, np.float32), np.int32([2**24 + 1, 2]))
+            return lax.pow(x, y), lax.pow(np.float32(3), y), x**1.7, lax.pow(2.0, 0.3), odd
+
+        x, y = abs(X)[:, None], X[None, :3]
+        wrapped = ops.substitute(fn)
+        self.assertEqual(ops.substitutions(wrapped, x, y).replaced, {"pow": 5})
+        self.assertNotIn("pow", programs.census(wrapped, x, y))
+        got = programs.run(wrapped, x, y)
+        programs.assert_close(got, (x**y, 3**y, x**1.7, 2**0.3, np.array([-1, 1])))
+        self.assertEqual(jax.eval_shape(wrapped, x, y), jax.eval_shape(fn, x, y))
+
+    def test_a_square_and_its_slope_stay_exact(self):
+        wrapped = ops.substitute(jax.grad(lambda x: jnp.sum(x**2.0)))
+        self.assertEmpty(programs.ours(wrapped, X))
+        self.assertRegex(str(ops.substitutions(wrapped, X)), "^pow +2  left: .*constant power.*$")
+        np.testing.assert_array_equal(wrapped(X), 2 * X)
+
+
 class NewOperatorTest(absltest.TestCase):
     """A row that is added to the table joins by itself."""
 
     def setUp(self):
         super().setUp()
-
-        def power(arithmetic, x, y):
-            return arithmetic.exactly(lax.pow(x, y))
-
-        row = dataclasses.replace(
-            support.OPERATORS["sin"],
-            name="toy",
-            formula=power,
-            complex_formula=None,
-            partials=(lambda at, t: t, lambda at, t: t),
-            symmetry=None,
-            like_x=False,
-            stands_for=lax.pow_p,
-        )
+        row = dataclasses.replace(support.OPERATORS["sin"], name="toy", stands_for=lax.cbrt_p)
         self.enter_context(mock.patch.dict(_table.OPERATORS, toy=row))
-        self.row = row
 
-    def test_scalar_and_broadcast_operands(self):
-        def fn(x, y):
-            return lax.pow(x, y), lax.pow(np.float32(3), y), x**1.7, lax.pow(2.0, 0.3)
+    def test_it_is_put_in(self):
+        wrapped = ops.substitute(lax.cbrt, only=["toy"])
+        self.assertEqual(programs.ours(wrapped, X), {"toy:high_precision"})
 
-        xs = abs(X)[:, None], X[None, :3]
-        wrapped = ops.substitute(fn, only=["toy"])
-        self.assertEqual(ops.substitutions(wrapped, *xs).replaced, {"toy": 4})
-        self.assertNotIn("pow", programs.census(wrapped, *xs))
-        programs.assert_close(wrapped(*xs), fn(*xs))
-        self.assertEqual([*map(jax.typeof, wrapped(*xs))], [*map(jax.typeof, fn(*xs))])
-
-    def test_an_integer_exponent_is_left(self):
-        xs = X, np.arange(8, dtype=np.int32)
-        left = ops.substitutions(lax.pow, *xs).left
-        self.assertEqual(left, {"toy": {"its operands mix float32 and int32": 1}})
-        np.testing.assert_array_equal(ops.substitute(lax.pow)(*xs), lax.pow(*xs))
-
-    def test_what_an_operator_refuses_is_left(self):
+    def test_what_it_refuses_is_left(self):
         with mock.patch.object(calls, "call", side_effect=TypeError("refused")):
-            left = ops.substitutions(lax.pow, X, X).left
+            left = ops.substitutions(lax.cbrt, X).left
         self.assertEqual(left, {"toy": {"not offered for float32 in 'high_precision'": 1}})
 
 

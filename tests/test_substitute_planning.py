@@ -178,9 +178,9 @@ class CutTest(parameterized.TestCase):
         self.assertEqual(found(fn, x)["optimization_barrier"], count)
 
     def test_a_cut_chain_holds_one_state_at_a_time(self):
-        program = support.compile_program(
-            ops.substitute(chain(8, lambda x: x + jnp.sin(x) / 4)), WAVES
-        )
+        wrapped = ops.substitute(chain(8, lambda x: x + jnp.sin(x) / 4))
+        self.assertEqual(programs.census(wrapped, WAVES)["optimization_barrier"], 3)
+        program = support.compile_program(wrapped, WAVES)
         self.assertLessEqual(program.memory_analysis().temp_size_in_bytes, WAVES.nbytes)
         expected = chain(8, lambda x: x + np.sin(x) / 4)(WAVES.astype(float))
         programs.assert_close(program(WAVES), expected)

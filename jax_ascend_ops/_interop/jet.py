@@ -137,5 +137,27 @@ def _last_terms(fn: Callable[..., list[Array]], arguments: Any, order: int) -> l
 
     if order == 0:
         return flat(*primals)
-    _, results = jet.jet(flat, primals, [s[1 : order + 1] for s in series], factorial_scaled=False)
+    smooth = _with_fixed_conditions(flat, primals)
+    _, results = jet.jet(
+        smooth, primals, [s[1 : order + 1] for s in series], factorial_scaled=False
+    )
     return [terms[-1] for terms in results]
+
+
+def _with_fixed_conditions(fn: Callable[..., Any], primals: Sequence[Array]) -> Callable[..., Any]:
+    """`fn`, with its integers and bools fixed as at `primals`: `jet` has no rules for bits."""
+    closed = jax.make_jaxpr(fn)(*primals)
+    jaxpr = closed.jaxpr
+
+    def run(arguments: Sequence[Array], fixed: dict[Any, Array]) -> dict[Any, Array]:
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments]))  # noqa: B905
+        values |= fixed
+        for eqn in jaxpr.eqns:
+            if not all(var in fixed for var in eqn.outvars):
+                operands = [x.val if isinstance(x, core.Literal) else values[x] for x in eqn.invars]
+                y = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+                values.update(zip(eqn.outvars, jax.tree.leaves(y), strict=True))
+        return values
+
+    fixed = {v: y for v, y in run(primals, {}).items() if not jnp.issubdtype(y.dtype, jnp.inexact)}
+    return lambda *arguments: list(map(run(arguments, fixed).__getitem__, jaxpr.outvars))

@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend import core, source_info_util
 from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
@@ -125,6 +126,8 @@ def flattened(jaxpr: core.Jaxpr, opens: Test, merges: Test) -> Graph:
                 body = opened(eqn.params["jaxpr"])
                 inner = dict(zip(body.invars, operands, strict=True))
                 results: Sequence[Atom] = visit(body, inner, stack.extend(eqn.params["name"]))
+            elif difference := _literal_difference(eqn, operands):
+                results = [difference]
             else:
                 copy = eqn.replace(
                     invars=operands,
@@ -140,6 +143,16 @@ def flattened(jaxpr: core.Jaxpr, opens: Test, merges: Test) -> Graph:
         return renamed(jaxpr.outvars)
 
     return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack()))
+
+
+def _literal_difference(eqn: JaxprEqn, operands: Sequence[Atom]) -> Literal | None:
+    """The derivative of x ** 2.0 has the exponent 2.0 - 1.0, which should be seen to be 1."""
+    if eqn.primitive is not lax.sub_p or variables(operands):
+        return None
+    aval = type_of(eqn.outvars[0])
+    a, b = (np.asarray(cast(Literal, x).val, aval.dtype) for x in operands)
+    whole = aval.dtype.kind == "f" and not aval.shape and all(x in range(1, 9) for x in (a, b))
+    return Literal(a - b, aval) if whole and not aval.weak_type else None
 
 
 def _is_plain_call(eqn: JaxprEqn) -> bool:

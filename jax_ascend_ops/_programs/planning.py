@@ -61,10 +61,10 @@ def steps(program: Graph, policy: Policy) -> dict[JaxprEqn, Step]:
 
 
 def _applied(operator: Operator, mode: Mode, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
-    aval = graph.type_of(eqn.outvars[0])
-    operands = [lax.convert_element_type(read(x), aval.dtype) for x in eqn.invars]
+    weak = graph.type_of(eqn.outvars[0]).weak_type
+    operands = [lax.convert_element_type(read(x), graph.type_of(x).dtype) for x in eqn.invars]
     results = jax.tree.leaves(calls.call(operator, mode, None, *operands))
-    return [promotion.weakened(y) if aval.weak_type else y for y in results]
+    return [promotion.weakened(y) if weak else y for y in results]
 
 
 def _flattened(operator: Operator, mode: Mode, eqn: JaxprEqn, read: Read) -> Sequence[Array]:

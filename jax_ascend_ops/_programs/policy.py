@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, primitives
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
@@ -69,9 +70,9 @@ class Policy:
             return "not named in `only`"
         if settings := [name for name, value in eqn.params.items() if value is not None]:
             return f"the call sets its own `{settings[0]}`"
-        if len(set(dtypes)) > 1:  # An integer exponent, say, which a cast might round.
-            return f"its operands mix {' and '.join(map(str, dtypes))}"
-        return refusal(operator, self.mode, dtypes[0])
+        if _is_simple_power(eqn):
+            return "XLA turns this constant power into one exact operation"
+        return refusal(operator, self.mode, *dtypes)
 
     @staticmethod
     def why_closed(eqn: JaxprEqn) -> str | None:
@@ -84,19 +85,25 @@ class Policy:
 
 
 @functools.cache
-def refusal(operator: Operator, mode: Mode, dtype: np.dtype) -> str | None:
-    """Why an operator cannot be called in this mode on this dtype, or None if it can."""
+def refusal(operator: Operator, mode: Mode, *dtypes: np.dtype) -> str | None:
+    """Why an operator cannot be called in this mode on these dtypes, or None if it can."""
+    dtype = dtypes[0]
     if mode not in operator.modes:
         return f"not offered in {mode!r}"
     if dtype.kind == "c" and not operator.takes_complex:
         return f"not offered for {dtype}"
     call = functools.partial(calls.call, operator, mode, None)
     try:
-        with jax.enable_x64(dtype.itemsize >= 8):
-            jax.eval_shape(call, *[jax.ShapeDtypeStruct((), dtype)] * operator.arity)
+        with jax.enable_x64(any(each.itemsize >= 8 for each in dtypes)):
+            jax.eval_shape(call, *(jax.ShapeDtypeStruct((), each) for each in dtypes))
     except (TypeError, ValueError):
         return f"not offered for {dtype} in {mode!r}"
     return None
+
+
+def _is_simple_power(eqn: JaxprEqn) -> bool:
+    last = eqn.invars[-1]
+    return eqn.primitive is lax.pow_p and isinstance(last, Literal) and last.val in (-1, 0, 1, 2)
 
 
 def _proper(name: str) -> str:

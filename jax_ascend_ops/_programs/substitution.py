@@ -97,7 +97,8 @@ def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Subst
 
 
 def _fates(jaxpr: Jaxpr, policy: Policy, closed: str | None) -> Iterator[tuple[str, str | None]]:
-    for eqn in jaxpr.eqns:
+    program = graph.flattened(jaxpr, lambda eqn: not policy.why_closed(eqn), lambda _: False)
+    for eqn in program.eqns:
         if operator := policy.operator_for(eqn):
             yield operator.name, closed or policy.why_left(eqn)
         for body in graph.bodies(eqn):
