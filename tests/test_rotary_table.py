@@ -7,7 +7,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from tests import support
+from tests import programs, support
 
 POSITIONS = np.int32([0, 1, -7, 2**24 - 1, 2**24, *np.random.default_rng(0).integers(0, 2**24, 59)])
 
@@ -43,18 +43,18 @@ class RotaryTableTest(parameterized.TestCase):
         with jax.enable_x64():
             table = jax.jit(lambda p: ops.rotary_table(p, 4, frequencies=frequencies, dtype=dtype))
             for kind in (np.int64, np.float64):
-                got = np.asarray(table(POSITIONS.astype(kind)))
+                got = np.asarray(programs.run(table, POSITIONS.astype(kind)))
                 self.assertEqual(got.dtype, dtype)
                 bound = float(jnp.finfo(dtype).eps)
                 np.testing.assert_allclose(got.astype(float), expected, rtol=0, atol=bound)
 
     @parameterized.parameters((3,), (np.zeros((2, 3), np.uint8),), (np.zeros(0),))
     def test_shapes(self, positions):
-        for table in ops.rotary_table(positions, 8):
+        for table in jax.eval_shape(lambda: ops.rotary_table(positions, 8)):
             self.assertEqual((table.shape, table.dtype), ((*np.shape(positions), 4), np.float32))
 
     def test_derivative_in_position(self):
-        got = jax.jacfwd(lambda p: ops.rotary_table(p, 4, base=4)[0])(3.0)
+        got = programs.run(jax.jacfwd(lambda p: ops.rotary_table(p, 4, base=4)[0]), 3.0)
         np.testing.assert_allclose(got, [np.cos(3), np.cos(1.5) / 2], rtol=1e-6)
 
     @parameterized.parameters(

@@ -197,8 +197,8 @@ class ShardingTest(parameterized.TestCase):
         values = np.random.default_rng(0).uniform(-1, 1, (256, 512)).astype(np.float32)
         x = jax.device_put(values, NamedSharding(mesh, P("a", "b")))
         with jax.set_mesh(mesh):
-            got, expected = ops.substitute(fn)(x), jax.jit(fn)(x)
-            text = support.compile_program(ops.substitute(fn), x).as_text()
+            program = jax.jit(ops.substitute(fn)).lower(x).compile(programs.UNOPTIMIZED)
+            got, expected, text = program(x), programs.run(fn, x), program.as_text()
         for a, b in zip(got, expected, strict=True):
             self.assertTrue(a.sharding.is_equivalent_to(b.sharding, a.ndim))
         self.assertNotRegex(text, "all-gather|all-to-all")
@@ -220,11 +220,11 @@ class ShardingTest(parameterized.TestCase):
             x = lax.scan(lambda y, _: (jnp.sin(y) + lax.pmean(y, "a"), None), x, length=2)[0]
             return lax.psum(x.sum(), "a")
 
+        forms = ops.substitute(mapped(body)), mapped(ops.substitute(body))
+        both = jax.jit(lambda x: [jax.value_and_grad(wrapped)(x) for wrapped in forms])
+        self.assertEmpty(programs.theirs(both, X))
         expected = programs.run(jax.value_and_grad(mapped(body)), X)
-        for wrapped in ops.substitute(mapped(body)), mapped(ops.substitute(body)):
-            both = jax.jit(jax.value_and_grad(wrapped))
-            self.assertEmpty(programs.theirs(both, X))
-            programs.assert_close(programs.run(both, X), expected)
+        programs.assert_close(programs.run(both, X), [expected] * 2)
 
 
 if __name__ == "__main__":

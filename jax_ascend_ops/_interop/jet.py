@@ -149,15 +149,18 @@ def _with_fixed_conditions(fn: Callable[..., Any], primals: Sequence[Array]) -> 
     closed = jax.make_jaxpr(fn)(*primals)
     jaxpr = closed.jaxpr
 
+    def read(values: dict[Any, Array], atoms: Sequence[Any]) -> list[Array]:
+        return [x.val if isinstance(x, core.Literal) else values[x] for x in atoms]
+
     def run(arguments: Sequence[Array], fixed: dict[Any, Array]) -> dict[Any, Array]:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments]))  # noqa: B905
         values |= fixed
         for eqn in jaxpr.eqns:
             if not all(var in fixed for var in eqn.outvars):
-                operands = [x.val if isinstance(x, core.Literal) else values[x] for x in eqn.invars]
+                operands = read(values, eqn.invars)
                 y = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
                 values.update(zip(eqn.outvars, jax.tree.leaves(y), strict=True))
         return values
 
     fixed = {v: y for v, y in run(primals, {}).items() if not jnp.issubdtype(y.dtype, jnp.inexact)}
-    return lambda *arguments: list(map(run(arguments, fixed).__getitem__, jaxpr.outvars))
+    return lambda *arguments: read(run(arguments, fixed), jaxpr.outvars)
