@@ -122,7 +122,9 @@ class JetTest(parameterized.TestCase):
             def fn(*xs):
                 return support.first(support.operator(name)(*xs))
 
-            return jet.jet(fn, points, [[*np.float32([0.5, -0.25, 0.125])]] * len(points))[1]
+            # One order more for two operands, whose second derivatives test bits.
+            terms = [*np.float32([0.5, -0.25, 0.125])][: len(points) + 1]
+            return jet.jet(fn, points, [terms] * len(points))[1]
 
         points = {name: [x[0] for x in programs.operands(name)] for name in support.OPERATORS}
         got = programs.run(lambda points: {n: series(n, xs) for n, xs in points.items()}, points)
@@ -130,7 +132,7 @@ class JetTest(parameterized.TestCase):
         for name, xs in points.items():
             values = programs.exact(name, *(float(x) + t / 2 - t**2 / 8 + t**3 / 48 for x in xs))
             curve = np.polynomial.Polynomial.fit(t, values, 8)
-            expected = [curve.deriv(n)(0) for n in (1, 2, 3)]
+            expected = [curve.deriv(n)(0) for n in range(1, len(xs) + 2)]
             np.testing.assert_allclose(got[name], expected, 2e-5, 2e-6, err_msg=name)
 
     def test_a_high_order_through_jit_and_substitute(self):

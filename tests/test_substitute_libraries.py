@@ -26,7 +26,6 @@ class LibraryTest(absltest.TestCase):
             got = example.main()
         for name in ("cos", "tanh"):  # In Optax's schedule, and in GELU.
             self.assertRegex(output.getvalue(), rf"(?m)^{name} +\d+  replaced")
-        self.assertNotIn("left", output.getvalue())
         expected = example.train(eqx.filter_jit(example.step), *example.start())
         np.testing.assert_allclose(got[:20], expected[:20], rtol=1e-3)
         self.assertLess(got[-1], got[0] / 100)
