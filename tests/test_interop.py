@@ -92,6 +92,10 @@ class SparseTest(parameterized.TestCase):
             self.assertEqual(programs.ours(fn, self.matrix()), {f"{name}:high_precision"})
             self.assertEqual(jax.eval_shape(fn, self.matrix()).nse, 3)
 
+    def test_two_operands_are_refused(self):
+        with self.assertRaises(NotImplementedError):
+            jax.eval_shape(sparse.sparsify(lambda m: ops.atan2(m, m)), self.matrix())
+
     def test_others_keep_the_rules_of_jax(self):
         fn = sparse.sparsify(jax.jit(lambda m: jnp.sin(m)))
         self.assertIn("jit", programs.census(fn, self.matrix()))
