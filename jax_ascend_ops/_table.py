@@ -8,12 +8,16 @@ from jax_ascend_ops import _operators
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
-OPERATORS: dict[str, Operator] = {
-    operator.name: operator
-    for operator in (getattr(_operators, name).operator for name in _operators.__all__)
+_FUNCTIONS = {
+    operator: function
+    for function in (getattr(_operators, name) for name in _operators.__all__)
+    for operator in (function.operator, *function.variants)
 }
+OPERATORS: dict[str, Operator] = dict(sorted((operator.name, operator) for operator in _FUNCTIONS))
 # Those whose every input can be tried.
 UNARY = {name: operator for name, operator in OPERATORS.items() if operator.arity == 1}
+# Those whose bounds are in ULP.
+IN_ULP = {name: operator for name, operator in OPERATORS.items() if not operator.absolute}
 
 
 def operator_named(name: str, choices: dict[str, Operator] = OPERATORS) -> Operator:
@@ -27,6 +31,7 @@ def operator_named(name: str, choices: dict[str, Operator] = OPERATORS) -> Opera
 
 def public_function(name: str, mode: Mode = DEFAULT_MODE, **options: Any) -> Callable[..., Any]:
     """The operator as users call it, in `mode` if it has modes."""
-    if not operator_named(name).exact:
+    operator = operator_named(name)
+    if not operator.exact:
         options["mode"] = mode
-    return functools.partial(getattr(_operators, name), **options)
+    return functools.partial(_FUNCTIONS[operator], **operator.options, **options)

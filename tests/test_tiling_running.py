@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._table import OPERATORS
+from jax_ascend_ops._table import OPERATORS, public_function
 from jax_ascend_ops._tiling import running
 from jax_ascend_ops._tiling.chips import resolve_soc
 from jax_ascend_ops.tiling import Soc
@@ -38,6 +38,17 @@ class WalkTest(parameterized.TestCase):
         expected = [32, 32, 8, 32, 32, 32, 29]
         np.testing.assert_array_equal(sizes, np.repeat(expected, expected))
         np.testing.assert_array_equal(starts, np.repeat([0, 32, 64, 72, 104, 136, 168], expected))
+
+    def test_one_result_comes_in_the_plans_blocks_or_tiles(self):
+        sizes = walk(lambda t: jnp.full_like(t, t.size), jnp.arange(197.0))
+        expected = [72, 64, 61] if running.FUSES_JOINS else [32, 32, 8, 32, 32, 32, 29]
+        np.testing.assert_array_equal(sizes, np.repeat(expected, expected))
+
+    @parameterized.parameters(((7, 1, 5), (11, 1)), ((), (300,)), ((1, 9), (31, 9)))
+    def test_operands_are_broadcast_a_tile_at_a_time(self, *shapes):
+        a, b = (np.arange(np.prod(s), dtype=np.float32).reshape(s) for s in shapes)
+        with jax.numpy_rank_promotion("allow"):
+            assert_same_bits(walk(lambda a, b: a - 1024 * b, a, b), a - 1024 * b)
 
     @parameterized.product(
         shape=[(), (0,), (3, 0), (32,), (33,), (192,), (7, 11, 31)], name=["cos", "cosh", "square"]
@@ -93,7 +104,7 @@ class OperatorsTest(parameterized.TestCase):
         x = np.random.default_rng(0).uniform(low, high, (3, 509)).astype(np.float32)
 
         def run(**soc):
-            fn = functools.partial(getattr(ops, name), **soc)
+            fn = public_function(name, **soc)
             xs = (x, x[::-1])[: OPERATORS[name].arity]
             return jax.jit(
                 lambda x, *rest: jax.jvp(lambda x: fn(x, *rest), (x,), (jnp.ones_like(x),))
@@ -115,6 +126,11 @@ class OperatorsTest(parameterized.TestCase):
         x = jax.ShapeDtypeStruct((2**22,), "float32")
         program = jax.jit(lambda x: ops.cos(x, soc="Ascend910B1")).lower(x).compile()
         self.assertLessEqual(program.memory_analysis().temp_size_in_bytes, 4 * 2**22)
+
+    def test_an_outer_product_takes_a_tiles_worth(self):
+        a, b = (jax.ShapeDtypeStruct(shape, "float32") for shape in ((10**4, 1), (1, 10**4)))
+        program = jax.jit(public_function("sincos_product", soc="Ascend910B1")).lower(a, b)
+        self.assertLess(program.compile().memory_analysis().temp_size_in_bytes, 2**20)
 
     def test_export_needs_a_static_size(self):
         fn = jax.jit(lambda x: ops.square(x, soc=CHIP))

@@ -5,8 +5,7 @@ each grade, with the fewest terms that reach the grade's accuracy.
 """
 
 import dataclasses
-import functools
-import itertools
+import hashlib
 import math
 import pathlib
 import subprocess
@@ -15,8 +14,26 @@ from fractions import Fraction
 from jax_ascend_ops._arithmetic import fits  # The package declares its fits as it is imported.
 
 TARGET = pathlib.Path(__file__).parents[1] / "jax_ascend_ops" / "_arithmetic" / "tables.py"
+CACHE = TARGET.parents[2] / "build" / "sollya"
 INVERSE_PI_BITS = 1280  # The largest float64 exponent, and the 256 bits that follow it.
 LN2_BITS = 128
+# Fitting differentiates its function, which takes minutes for some. This stands in for it: its
+# Chebyshev interpolant, good to 100 bits or more. Accuracy is still measured against the function.
+INTERPOLANT = """
+    n = 48; middle = mid(span); half = sup(span) - middle; u = expand((x - middle) / half);
+    angles = [||]; values = [||]; g = 0; last = u; this = 1;
+    for j from 0 to n - 1 do {
+        angle = round(pi * (j + 1/2) / n, 200, RN); angles = angles :. angle;
+        values = values :. round(f(round(middle + half * cos(angle), 200, RN)), 200, RN);
+    };
+    for i from 0 to n - 1 do {
+        total = 0;
+        for j from 0 to n - 1 do total = round(total + values[j] * cos(i * angles[j]), 200, RN);
+        g = g + round(total * min(i + 1, 2) / n, 200, RN) * this;
+        next = roundcoefficients(horner(2 * u * this - last), [|200...|]); last = this; this = next;
+    };
+    g = horner(roundcoefficients(horner(g), [|200...|]));
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,13 +52,17 @@ GRADES = {
 }
 
 
-@functools.cache
 def sollya(script):
-    """The lines that Sollya prints for `script`."""
+    """The lines that Sollya prints for `script`, which are kept for the next run."""
+    kept = CACHE / hashlib.sha256(script.encode()).hexdigest()
+    if kept.exists():
+        return kept.read_text().splitlines()
     preamble = "prec = 2000!; verbosity = 0!; display = powers!;"
     done = subprocess.run(
         ["sollya"], input=f"{preamble} {script} quit;", text=True, capture_output=True, check=True
     )
+    CACHE.mkdir(parents=True, exist_ok=True)
+    kept.write_text(done.stdout)
     return done.stdout.splitlines()
 
 
@@ -58,10 +79,17 @@ def fit_with(terms, fit, grade):
     step, start = (2, "2^-30") if fit.start is None else (1, f"{fit.start} + 2^-30")
     powers = ", ".join(str(step * i) for i in free)
     formats = ", ".join(str(grade.leading if i < 3 else grade.trailing) for i in free)
+    preparation, guess = "g = f;" if fit.start is None else INTERPOLANT, ""
+    if fit.start is not None and fit.constant_term:
+        # Remez's method stalls on a weight that vanishes inside the span, so round that off.
+        preparation += "q = 0; for i from 1 to n - 1 do q = q + coeff(g, i) * x^(i - 1);"
+        rest = f"remez(horner(q) / g * sqrt(x^2 + 2^-10), {terms - 2}, span, sqrt(x^2 + 2^-10) / g)"
+        guess = f", horner(expand(x * {rest}))"
     lines = sollya(f"""
         prec = 200!; f = {fit.function}; span = [{start}; {fit.reach}];
-        p = fpminimax(f, [|{powers}|], [|{formats}|], span, relative, floating,
-                      {fit.constant_term or 0});
+        {preparation}
+        p = fpminimax(g, [|{powers}|], [|{formats}|], span, relative, floating,
+                      {fit.constant_term or 0}{guess});
         for i from 0 to {terms - 1} do coeff(p, {step} * i);
         dirtyinfnorm(p / f - 1, span);
     """)
@@ -72,10 +100,16 @@ def fit_with(terms, fit, grade):
 def shortest_fit(fit, name):
     grade = GRADES[name]
     wanted = grade.accuracy - fit.slack_by_grade.get(name, fit.slack)
-    for terms in itertools.count(max(3, int(grade.accuracy) // 11 + 1)):
+    terms, before = max(3, int(grade.accuracy) // 11 + 1), -math.inf
+    while True:
         coefficients, accuracy = fit_with(terms, fit, grade)
         if accuracy >= wanted:
             return coefficients, accuracy
+        if accuracy < before + 0.01:
+            raise SystemExit(f"{fit.name} stalls at {accuracy:.1f} of the {wanted} bits of {name}")
+        before = accuracy
+        # No later term adds twice the bits that the earlier ones did on average.
+        terms += max(1, int((wanted - accuracy) / max(2 * accuracy / terms, 4)))
 
 
 def literal(coefficient):
@@ -106,7 +140,7 @@ def source():
     for name, fit in sorted(fits.DECLARED.items()):
         for grade in fit.grades:
             coefficients, accuracy = shortest_fit(fit, grade)
-            yield f'    ("{name}", "{grade}"): (  # {fit.function} to {accuracy:.1f} bits'
+            yield f'    ("{name}", "{grade}"): (  # {len(coefficients)} terms, {accuracy:.1f} bits'
             yield from (f"        {literal(c)}," for c in coefficients)
             yield "    ),"
     yield "}"

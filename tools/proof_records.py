@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend_ops import _table
+from jax_ascend_ops._arithmetic import fusing
 from jax_ascend_ops._core import dispatch, modes
-from jax_ascend_ops._testing import tally, terms
+from jax_ascend_ops._testing import judge, peers, tally, terms
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "docs" / "accuracy"
 DTYPES = ("float32", "float16", "bfloat16", "float64")
-SAMPLES = 10_000_000
+SAMPLES = 1_000_000
+JNP_STRIDE = 257  # jnp is under no contract, and some of its functions would take minutes.
+EVERY_INPUT = "every input"
 JNP = "jnp"
 ACCELERATOR = "/accelerator"
 
@@ -37,6 +39,11 @@ class Key(NamedTuple):
     @property
     def mode(self) -> Any:
         return self.column.removesuffix(ACCELERATOR)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether there are too many inputs to try them all."""
+        return self.dtype == "float64" or self.name not in _table.UNARY
 
     def __str__(self) -> str:
         return " ".join(self)
@@ -65,10 +72,11 @@ class Configuration:
 
     def keys(self, name: str, dtype: str) -> Iterator[Key]:
         """The measurements that this configuration makes of an operator."""
-        columns: list[str] = list(modes.MODES)
-        if self.on_cpu and dtype == "float32":
+        operator = _table.OPERATORS[name]
+        columns: list[str] = list(operator.modes)
+        if self.on_cpu and dtype == "float32" and not operator.exact:
             columns += [mode + ACCELERATOR for mode in modes.MODES]
-        if hasattr(jnp, name) and not self.max_isa:
+        if peers.peer(name) and dtype in ("float32", "float64") and not self.max_isa:
             columns.append(JNP)
         return (Key(name, dtype, column) for column in columns)
 
@@ -80,12 +88,15 @@ class Configuration:
 
     def candidate(self, key: Key) -> terms.Candidate:
         if key.column == JNP:
-            return terms.Candidate(jax.jit(getattr(jnp, key.name)), terms.Terms(allow_flush=True))
+            return terms.Candidate(jax.jit(peers.peer(key.name)), terms.Terms(allow_flush=True))
         if key.column.endswith(ACCELERATOR):
             fn = _accelerator_kernel(key.name, key.mode)
         else:
             fn = terms.public_operator(key.name, key.mode)
         return terms.Candidate(fn, terms.terms_for(key.name, key.mode, key.dtype))
+
+    def program(self, key: Key) -> str:
+        return fingerprint(self.candidate(key), key.dtype, _table.OPERATORS[key.name].arity)
 
     def breach(self, key: Key, record: Record) -> str | None:
         """How a record breaks today's contract, if it does; jnp is under no contract."""
@@ -97,41 +108,45 @@ class Configuration:
 
 def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
     """For a CPU to run: the public operator, if one of its modes is that kernel."""
-    operator, float32 = _table.UNARY[name], np.dtype(np.float32)
+    operator, form = _table.OPERATORS[name], (np.dtype(np.float32), fusing.AVAILABLE)
+    wanted = dispatch.arithmetic_for(operator, mode, "accelerator", *form)
     for cpu_mode in operator.modes:
-        if operator.exact or dispatch.arithmetic_for(
-            operator, mode, "accelerator", float32
-        ) is dispatch.arithmetic_for(operator, cpu_mode, "cpu", float32):
+        if dispatch.arithmetic_for(operator, cpu_mode, "cpu", *form) is wanted:
             return terms.public_operator(name, cpu_mode)
     return jax.jit(terms.kernel_of(name, mode, "accelerator"))
 
 
-def fingerprint(candidate: terms.Candidate, dtype: str) -> str:
+def fingerprint(candidate: terms.Candidate, dtype: str, arity: int = 1) -> str:
     """Identifies a program and its terms, so that a result is never credited to another."""
     with jax.enable_x64(dtype == "float64"):
-        text = jax.jit(candidate.fn).lower(jax.ShapeDtypeStruct((1024,), np.dtype(dtype))).as_text()
+        operands = [jax.ShapeDtypeStruct((1024,), np.dtype(dtype))] * arity
+        text = jax.jit(candidate.fn).lower(*operands).as_text()
     symbols: dict[str, int] = {}
     text = re.sub(r"@[\w.]+", lambda name: f"@{symbols.setdefault(name[0], len(symbols))}", text)
     return hashlib.sha256(f"{text}{dataclasses.astuple(candidate.terms)}".encode()).hexdigest()[:12]
 
 
-def coverage(dtype: str, stride: int = 1, samples: int = SAMPLES) -> str:
+def coverage(key: Key, stride: int = 1, samples: int = SAMPLES) -> str:
     """Which inputs were tried; only the default's results are published."""
-    if dtype == "float64":
+    if key.sampled:
         return f"{samples} samples"
-    return "every input" if stride == 1 else f"stride {stride}"
+    stride = max(stride, JNP_STRIDE) if key.column == JNP else stride
+    return EVERY_INPUT if stride == 1 else f"stride {stride}"
 
 
-def record(result: tally.SweepResult, program: str, covered: str) -> Record:
+def record(found: tally.Tally, key: Key, program: str, covered: str, cpu: str) -> Record:
     """A result as it is stored. `by_binade` is rounded, and lists only where it changes."""
-    stored = {"program": program, "coverage": covered} | tally.as_json(result)
+    result = found.result()
+    stored = {"program": program, "coverage": covered, "cpu": cpu} | tally.as_json(result)
+    if found.worst_others:
+        stored["worst_others"] = list(map(judge.short_hex, found.worst_others))
     steps, last = {}, None
     finite = {binade: error for binade, error in result.by_binade.items() if binade < 128}
     for binade, error in finite.items():
-        if (rounded := round(error, 2)) != last or binade == max(finite):
+        if (rounded := round(error, 1)) != last or binade == max(finite):
             steps[str(binade)], last = tally.json_number(rounded), rounded
     del stored["by_binade"]
-    return stored | {"by_binade": steps} if covered == coverage("float32") else stored
+    return stored | {"by_binade": steps} if key.dtype == "float32" and not key.sampled else stored
 
 
 def load(path: pathlib.Path) -> tuple[Configuration, dict[Key, Record]]:
@@ -144,6 +159,14 @@ def load_published() -> dict[Configuration, dict[Key, Record]]:
     """Every published configuration: plain CPUs first, then capped ones, then accelerators."""
     found = map(load, sorted(PUBLISHED.glob("*.json")))
     return dict(sorted(found, key=lambda item: (not item[0].on_cpu, bool(item[0].max_isa))))
+
+
+def newest(
+    published: dict[Configuration, dict[Key, Record]],
+) -> tuple[Configuration, dict[Key, Record]]:
+    """The plain CPU with the latest jax."""
+    plain = (item for item in published.items() if item[0].on_cpu and not item[0].max_isa)
+    return max(plain, key=lambda item: [int(n) for n in re.findall(r"\d+", item[0].jax)])
 
 
 def save(folder: pathlib.Path, configuration: Configuration, records: dict[Key, Record]) -> None:

@@ -1,7 +1,7 @@
 """Turns the proof's records into the tables and the plot of docs/accuracy.md."""
 
+import functools
 import math
-from collections.abc import Callable
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
@@ -19,26 +19,20 @@ Records = dict[Key, Record]
 _COLUMNS = (*modes.MODES, *(mode + ACCELERATOR for mode in modes.MODES), JNP)
 
 
-def _bounds_table() -> str:
-    def cell(name: str, mode: modes.Mode) -> str:
-        cpu, other = (
-            _table.OPERATORS[name].bound(mode, "float32", on) for on in ("cpu", "accelerator")
-        )
-        single = f"{cpu:g}" if cpu == other else f"{cpu:g} ({other:g} off the CPU)"
-        half, double = (
-            _table.OPERATORS[name].bound(mode, dtype) for dtype in ("float16", "float64")
-        )
-        limit = _table.UNARY[name].limit(mode)
-        reach = f", for \\|x\\| ≤ {limit:,.0f}" if limit < math.inf else ""
-        return f"{half:g} / {single} / {double:g}{reach}"
-
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for name, operator in _table.UNARY.items():
-        domain = "[{:g}, {:g}]".format(*operator.domain).replace("inf", "∞")
-        row = (domain, *(cell(name, mode) for mode in modes.MODES))
-        groups.setdefault(row, []).append(f"`{name}`")
-    rows = [(", ".join(names), *row) for row, names in groups.items()]
-    return table(["operators", "domain", *(f"`{mode}`" for mode in modes.MODES)], rows)
+def worst(published: dict[Configuration, Records], name: str, dtypes: str, *columns: str) -> str:
+    """The largest error in any of these records, rounded up so that it is never flattered."""
+    errors = [
+        float(record["max_ulp"])
+        for records in published.values()
+        for key, record in records.items()
+        if key.name == name and key.dtype in dtypes.split() and key.column in columns
+    ]
+    if not errors:
+        return "–"
+    if (error := max(errors)) >= 100:
+        return "∞" if error == math.inf else f"{error:.1e}".replace("e+0", "e").replace("e+", "e")
+    digits = 4 if error < 0.51 else 2
+    return f"{math.ceil(round(error * 10**digits, 9)) / 10**digits:g}"
 
 
 def _shown_columns(records: Records, dtype: str) -> list[str]:
@@ -48,7 +42,7 @@ def _shown_columns(records: Records, dtype: str) -> list[str]:
         programs = {
             key.name: record["program"]
             for key, record in records.items()
-            if (key.dtype, key.column) == (dtype, column)
+            if (key.dtype, key.column) == (dtype, column) and not _table.OPERATORS[key.name].exact
         }
         if programs and not (column.endswith(ACCELERATOR) and programs in shown.values()):
             shown[column] = programs
@@ -59,70 +53,55 @@ def _label(column: str) -> str:
     return column.replace(ACCELERATOR, ", accelerator kernel")
 
 
-def _error_cell(record: Record) -> str:
-    error = float(record["max_ulp"])
-    # Rounded up, so that a figure is never better than its measurement.
-    text = f"{math.ceil(error * 1e4) / 1e4:.4f}" if error < 1000 else f"{error:.2g}"
-    return f"{text} ({record['misrounded']:,})"
-
-
-def _input_cell(record: Record) -> str:
-    return f"`{record['worst_input']}`"
-
-
-def _results_table(records: Records, dtype: str, cell: Callable[[Record], str]) -> str:
-    columns = _shown_columns(records, dtype)
-    rows = []
-    for name in _table.UNARY:
-        found = [records.get(Key(name, dtype, column)) for column in columns]
-        if any(found):
-            rows.append([f"`{name}`", *(cell(record) if record else "–" for record in found)])
-    return table(["operator", *map(_label, columns)], rows)
-
-
 def _title(configuration: Configuration) -> str:
     device = "CPU" if configuration.on_cpu else configuration.device
     cap = f", instructions up to {configuration.max_isa}" if configuration.max_isa else ""
     return f"{device}, jax {configuration.jax}{cap}"
 
 
-def _section(configuration: Configuration, records: Records) -> list[str]:
+def _row(published: dict[Configuration, Records], name: str) -> list[str]:
+    error = functools.partial(worst, published, name)
+    default, portable, fast = modes.MODES
+    misrounded = [
+        record["misrounded"]
+        for configuration, records in published.items()
+        if configuration.on_cpu and (record := records.get(Key(name, "float32", default)))
+    ]
+    return [
+        f"`{name}`",
+        error("float32", default),
+        f"{max(misrounded):,}" if misrounded and name in _table.UNARY else "–",
+        error("float32", portable, default + ACCELERATOR),
+        error("float32", fast, fast + ACCELERATOR),
+        error("float16 bfloat16", default, portable),
+        error("float64", default, portable),
+        error("float64", fast),
+    ]
+
+
+def _source(configuration: Configuration, records: Records) -> list[str]:
     for key, record in records.items():
-        if record["coverage"] != proof_records.coverage(key.dtype):
+        if record["coverage"] != proof_records.coverage(key):
             raise ValueError(f"{key} covers only {record['coverage']}, so cannot be published")
-    blocks = [f"### {_title(configuration)}"]
-    for dtype in proof_records.DTYPES:
-        if not _shown_columns(records, dtype):
-            continue
-        covered = f"{proof_records.SAMPLES:,} samples" if dtype == "float64" else "every input"
-        errors = _results_table(records, dtype, _error_cell)
-        inputs = _results_table(records, dtype, _input_cell)
-        if dtype == "float32":
-            blocks += [f"float32, {covered}:", errors]
-            summary, folded = "float32, worst inputs", [inputs]
-        else:
-            summary, folded = f"{dtype}, {covered}", [errors, "Worst inputs:", inputs]
-        blocks += [f"<details><summary>{summary}</summary>", *folded, "</details>"]
-    return blocks
+    path = configuration.path(proof_records.PUBLISHED).relative_to(PAGE.parent).as_posix()
+    lacking = [
+        name for name in _table.IN_ULP if Key(name, "float32", modes.DEFAULT_MODE) not in records
+    ]
+    return [
+        f"[{_title(configuration)}]({path})",
+        "; ".join(sorted({record["cpu"] for record in records.values()})),
+        "all but " + ", ".join(f"`{name}`" for name in lacking) if lacking else "all",
+    ]
 
 
 def page(published: dict[Configuration, Records]) -> str:
     """docs/accuracy.md as it should be: its own introduction, then the generated part."""
+    header = ["operator", "float32", "misrounded", "float32 portable", "float32 fast", "16 bits"]
     blocks = [
-        "## Bounds",
-        "The largest error allowed, in ULP, as 16 and 8 bits / float32 / float64.",
-        _bounds_table(),
+        table([*header, "float64", "float64 fast"], (_row(published, n) for n in _table.IN_ULP)),
+        table(["records", "machine", "operators"], (_source(*each) for each in published.items())),
+        f"![Largest float32 error in each binade]({PLOT.name})",
     ]
-    if published:
-        blocks += [
-            "## Measurements",
-            "Each cell is the largest error in ULP, rounded up, and in brackets the number of "
-            "results that are not correctly rounded.",
-            f"![Largest float32 error in each binade; {_title(next(iter(published)))}]"
-            f"({PLOT.name})",
-        ]
-    for configuration, records in published.items():
-        blocks += _section(configuration, records)
     return regenerated(PAGE, MARKER, blocks)
 
 
@@ -130,8 +109,8 @@ def _draw(configuration: Configuration, records: Records) -> None:
     names = [
         name for name, operator in _table.UNARY.items() if not operator.exact and not operator.parts
     ]
-    figure = plot.new_figure(11, 2.2 * math.ceil((len(names) + 1) / 3))
-    panels = list(figure.subplots(math.ceil((len(names) + 1) / 3), 3).flat)
+    figure = plot.new_figure(13, 2 * math.ceil((len(names) + 1) / 4))
+    panels = list(figure.subplots(math.ceil((len(names) + 1) / 4), 4).flat)
     for name, axes in zip(names, panels, strict=False):
         keys = [Key(name, "float32", column) for column in _shown_columns(records, "float32")]
         curves = {
@@ -152,4 +131,4 @@ def write() -> None:
     published = proof_records.load_published()
     PAGE.write_text(page(published), encoding="utf-8")
     if published:
-        _draw(*next(iter(published.items())))
+        _draw(*proof_records.newest(published))

@@ -8,6 +8,7 @@ import argparse
 import concurrent.futures
 import functools
 import hashlib
+import itertools
 import multiprocessing
 import os
 import pathlib
@@ -20,10 +21,18 @@ import jax
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._testing import float32_sweep, judge, references, sweeps, ulp
+from jax_ascend_ops._testing import (
+    float32_chunks,
+    float32_sweep,
+    inputs,
+    judge,
+    references,
+    sweeps,
+    ulp,
+)
 from jax_ascend_ops._testing.tally import Tally
-from tools import proof_records, proof_report
-from tools.proof_records import Configuration, Key, Record
+from tools import machines, proof_records, proof_report
+from tools.proof_records import JNP, Configuration, Key, Record
 
 _SCRATCH = proof_records.ROOT / "build" / "accuracy"
 # glibc would otherwise return each chunk's buffers to the system, and fault them in again.
@@ -43,15 +52,19 @@ def _sweep_share(
 ) -> list[Tally]:
     candidates = [configuration.candidate(key) for key in keys]
     parts = references.resolve(keys[0].name)
-    chunks = float32_sweep.plan(candidates, parts, stride)
-    return float32_sweep.run(candidates, parts, chunks[share::shares])
+    binades = list(float32_chunks.by_binade(float32_chunks.plan(candidates, parts, stride)))
+    chunks = itertools.chain.from_iterable(binades[share::shares])
+    return float32_sweep.run(candidates, parts, chunks, fused=True)
 
 
-def _cached_reference(name: str, x: ulp.Floats) -> ulp.Exact:
-    path = _SCRATCH / "reference" / f"{name}-{hashlib.sha256(x.tobytes()).hexdigest()[:16]}.npz"
+def _cached_reference(name: str, operands: Sequence[np.ndarray]) -> ulp.Exact:
+    (reference,) = references.resolve(name)
+    if operands[0].dtype != np.float64:
+        return judge.exact_values(reference, *operands)
+    digest = hashlib.sha256(np.array(operands).tobytes()).hexdigest()[:16]
+    path = _SCRATCH / "reference" / f"{name}-{digest}.npz"
     if not path.exists():
-        (reference,) = references.resolve(name)
-        high, tail = references.precise_values(reference, x)
+        high, tail = judge.exact_values(reference, *operands)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.npz")
         np.savez(draft, high=high, tail=tail.astype(np.float32))
@@ -60,9 +73,19 @@ def _cached_reference(name: str, x: ulp.Floats) -> ulp.Exact:
         return ulp.Exact(stored["high"], stored["tail"].astype(np.float64))
 
 
-def _sample(name: str, piece: tuple[int, int]) -> tuple[ulp.Floats, list[ulp.Exact]]:
-    x = sweeps.sample_piece(name, *piece)
-    return x, [_cached_reference(part, x) for part in references.part_names(name)]
+def _sample_share(
+    configuration: Configuration, keys: Sequence[Key], samples: int, shares: int, share: int
+) -> list[Tally]:
+    name, dtype, _ = keys[0]
+    candidates, tallies = [configuration.candidate(key) for key in keys], [Tally() for _ in keys]
+    for size, seed in sweeps.sample_pieces(samples)[share::shares]:
+        if name in _table.UNARY:
+            operands: Sequence[np.ndarray] = [sweeps.sample_piece(name, size, seed)]
+        elif not (operands := size and inputs.operands(name, size, dtype, seed)):
+            continue
+        exacts = [_cached_reference(part, operands) for part in references.part_names(name)]
+        sweeps.tally_inputs(candidates, operands[0], exacts, tallies, *operands[1:])
+    return tallies
 
 
 class _Prover:
@@ -71,6 +94,7 @@ class _Prover:
     def __init__(self, stride: int, samples: int) -> None:
         self.configuration = Configuration.current()
         self.stride, self.samples = stride, samples
+        self.cpu = machines.cpu_name()
         cores: list[int | None] = [None] * (os.cpu_count() or 1)
         if sys.platform == "linux":
             cores = list(os.sched_getaffinity(0))
@@ -85,40 +109,36 @@ class _Prover:
         )
 
     def _tallies(self, keys: Sequence[Key]) -> list[Tally]:
-        name, dtype, _ = keys[0]
-        if dtype == "float32":
-            shares = self.workers if self.configuration.on_cpu else 1
-            work = functools.partial(_sweep_share, self.configuration, keys, self.stride, shares)
-            first, *others = self.pool.map(work, range(shares)) if shares > 1 else [work(0)]
-            for tallies in others:
-                for total, tally in zip(first, tallies, strict=True):
-                    total.merge(tally)
-            return first
-        candidates = [self.configuration.candidate(key) for key in keys]
-        if dtype != "float64":
-            return sweeps.narrow_tallies(candidates, references.resolve(name), dtype, self.stride)
-        tallies = [Tally() for _ in keys]
-        pieces = sweeps.sample_pieces(self.samples)
-        for x, exacts in self.pool.map(functools.partial(_sample, name), pieces):
-            sweeps.tally_inputs(candidates, x, exacts, tallies)
-        return tallies
+        name, dtype, column = keys[0]
+        stride = max(self.stride, proof_records.JNP_STRIDE) if column == JNP else self.stride
+        if not keys[0].sampled and dtype != "float32":
+            candidates = [self.configuration.candidate(key) for key in keys]
+            return sweeps.narrow_tallies(candidates, references.resolve(name), dtype, stride)
+        shares = self.workers if self.configuration.on_cpu else 1
+        job, extent = (_sample_share, self.samples) if keys[0].sampled else (_sweep_share, stride)
+        work = functools.partial(job, self.configuration, keys, extent, shares)
+        first, *others = self.pool.map(work, range(shares)) if shares > 1 else [work(0)]
+        for tallies in others:
+            for total, tally in zip(first, tallies, strict=True):
+                total.merge(tally)
+        return first
 
     def measure(self, name: str, dtype: str, earlier: dict[Key, Record]) -> dict[Key, Record]:
         """An operator's records, sweeping each distinct program that `earlier` lacks once."""
-        covered = proof_records.coverage(dtype, self.stride, self.samples)
-        programs = {
-            key: proof_records.fingerprint(self.configuration.candidate(key), dtype)
+        jobs = {
+            key: (
+                self.configuration.program(key),
+                proof_records.coverage(key, self.stride, self.samples),
+            )
             for key in self.configuration.keys(name, dtype)
         }
-        known = {
-            record["program"]: record
-            for key, record in earlier.items()
-            if key in programs and record["coverage"] == covered
-        }
-        if new := {program: key for key, program in programs.items() if program not in known}:
-            for program, tally in zip(new, self._tallies(list(new.values())), strict=True):
-                known[program] = proof_records.record(tally.result(), program, covered)
-        return {key: known[program] for key, program in programs.items()}
+        known = {(r["program"], r["coverage"]): r for key, r in earlier.items() if key in jobs}
+        for covered in {covered for _, covered in jobs.values()}:
+            new = {job: key for key, job in jobs.items() if job[1] == covered and job not in known}
+            tallies = self._tallies(list(new.values())) if new else []
+            for (job, key), tally in zip(new.items(), tallies, strict=True):
+                known[job] = proof_records.record(tally, key, *job, self.cpu)
+        return {key: known[job] for key, job in jobs.items()}
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -127,14 +147,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("operators", nargs="*", help="default: all of them")
     add("--dtype", action="append", choices=proof_records.DTYPES, help="repeatable; default: all")
     add("--stride", type=int, default=1, help="a trial on one bit pattern in this many")
-    add("--samples", type=int, default=proof_records.SAMPLES, help="a trial on this many float64")
+    add("--samples", type=int, default=proof_records.SAMPLES, help="a trial on this many samples")
     add("--no-fma", action="store_true", help="cap an x86 CPU at AVX, which has no FMA")
     add("--again", action="store_true", help="measure even the programs that have results")
     add("--data", type=pathlib.Path, help="keep results in this folder, and leave the docs alone")
     add("--render-only", action="store_true", help="only rewrite the docs from their data")
     args = parser.parse_args(argv)
-    if unknown := [name for name in args.operators if name not in _table.UNARY]:
-        parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_table.UNARY)}")
+    if unknown := [name for name in args.operators if name not in _table.IN_ULP]:
+        parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_table.IN_ULP)}")
     if min(args.stride, args.samples) < 1:
         parser.error("--stride and --samples must be at least 1")
     if args.data is None and (args.stride, args.samples) != (1, proof_records.SAMPLES):
@@ -151,10 +171,10 @@ def _prove(args: argparse.Namespace) -> list[str]:
     breaches = []
     with prover.pool:
         for dtype in args.dtype or proof_records.DTYPES:
-            for name in args.operators or _table.UNARY:
+            for name in args.operators or _table.IN_ULP:
                 started = time.monotonic()
                 measured = prover.measure(name, dtype, {} if args.again else records)
-                records |= measured
+                records = {k: r for k, r in records.items() if k[:2] != (name, dtype)} | measured
                 proof_records.save(folder, configuration, records)
                 print(f"{name} {dtype} ({time.monotonic() - started:.0f} s)")
                 for key, record in measured.items():

@@ -83,6 +83,15 @@ def at_least(x: Array, limit: ArrayLike) -> Array:
     return jnp.where(x < limit, limit, x)
 
 
+def within(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
+    return at_least(at_most(x, high), low)
+
+
+def is_negative(x: Array) -> Array:
+    """Where the sign bit is set."""
+    return to_bits(x) >= word(x, 2 ** _top(x))
+
+
 def in_order(a: Array, b: Array) -> tuple[Array, Array]:
     """The smaller and the larger of two magnitudes. Compared as floats, subnormals would flush."""
     words = to_bits(a), to_bits(b)

@@ -1,4 +1,4 @@
-"""Complex sinh, cosh, sin and cos: each component is a hyperbolic function times a circular one.
+"""Complex exp, sinh, cosh, sin and cos: each component is a real one times a sine or a cosine.
 
 Either factor may lie outside the type's range while the product lies inside, so the factors are
 kept as mantissas, with one integer exponent that is applied last.
@@ -22,13 +22,13 @@ class _Factors:
 
     def __init__(self, arithmetic: Arithmetic, x: Array, y: Array) -> None:
         self.a, self.b = a, b = bits.magnitude(x), bits.magnitude(y)
-        self.a_zero, self.b_zero = bits.to_bits(a) == 0, bits.to_bits(b) == 0
+        self.a_zero, self.b_zero = subnormals.is_zero(a), subnormals.is_zero(b)
         self.no_angle = ~jnp.isfinite(b)
 
         # From here on, even the smallest subnormal sine gives an infinite product.
         lift = bits.precision(a.dtype)
         self._largest = 2 * jnp.finfo(a.dtype).maxexp + lift + 2
-        parts = exponential.exponentials(arithmetic, a, self._largest * math.log(2))
+        self.parts = parts = exponential.exponentials(arithmetic, a, self._largest * math.log(2))
         self.cosh = parts.mantissa(1).value
         self.sinh = jnp.where(is_tiny(a), 2 * arithmetic.widen(a), parts.mantissa(-1).value)
         exponent = parts.exponent() - 1
@@ -40,12 +40,13 @@ class _Factors:
             jnp.where(is_tiny(b), exponent - lift, exponent),
         )
 
-    def product(self, mantissa: Array, circular_factor: Parts) -> Array:
+    def product(self, mantissa: Array, circular_factor: Parts, signed: bool = False) -> Array:
+        """`signed` says that the exponent may lie far below zero too."""
         factor, exponent = circular_factor
         result = mantissa * factor
         step = jnp.finfo(result.dtype).maxexp - 1
         for _ in range(math.ceil(self._largest / step)):
-            part = jnp.minimum(exponent, step)
+            part = jnp.clip(exponent, 1 - step, step) if signed else jnp.minimum(exponent, step)
             word = part.astype(bits.word(result, 0).dtype)
             result, exponent = result * bits.power_of_two(word, result.dtype), exponent - part
         return result.astype(self.a.dtype)
@@ -70,6 +71,21 @@ def sinh(arithmetic: Arithmetic, x: Array, y: Array) -> Parts:
     real = jnp.where(tiny | f.a_zero & f.no_angle, f.a, f.times_cos(f.sinh))
     imag = jnp.where(tiny | f.b_zero, f.b, f.product(f.cosh, f.sin))
     return bits.flip(real, bits.sign_bit(x)), bits.flip(imag, bits.sign_bit(y))
+
+
+def exp(arithmetic: Arithmetic, x: Array, y: Array) -> Parts:
+    f = _Factors(arithmetic, x, y)
+    # e^x is 2^k · (1 + rising), or for a negative x, 2^-k · (1 + falling).
+    negative = x < 0
+    size = (f.parts.falling.where(negative, f.parts.rising) + 1).value
+    shift = jnp.where(negative, -2 * f.parts.exponent(), 0) + 1
+    real, imag = (
+        f.product(size, (part, exponent + shift), signed=True) for part, exponent in (f.cos, f.sin)
+    )
+    unbounded = jnp.isinf(x) & f.no_angle
+    real = jnp.where(unbounded, jnp.where(negative, 0.0, x), real)
+    imag = jnp.where(f.b_zero | unbounded & negative, 0.0, imag)
+    return real, bits.flip(imag, bits.sign_bit(y))
 
 
 def cos(arithmetic: Arithmetic, x: Array, y: Array) -> Parts:

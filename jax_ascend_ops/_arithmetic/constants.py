@@ -10,6 +10,11 @@ PI = 1 / INVERSE_PI
 LN2 = Fraction(int(tables.LN2, 16), 16 ** len(tables.LN2))
 
 
+def root(value: Fraction) -> Fraction:
+    """The square root, to 256 bits after the point."""
+    return Fraction(math.isqrt(int(value * 4**256)), 2**256)
+
+
 def shortened(value: Fraction, bits: int) -> Fraction:
     """`value` rounded to so many significant bits."""
     unit = Fraction(2) ** (math.frexp(value)[1] - bits)

@@ -1,15 +1,17 @@
 """Range reduction for exponentials: takes whole powers of two out of e^a."""
 
 import dataclasses
+import functools
 import math
+import operator
 from fractions import Fraction
 
 import jax.numpy as jnp
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants
-from jax_ascend_ops._arithmetic.fits import Fit
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 LN2 = float(constants.LN2)
@@ -19,6 +21,8 @@ _SINH = Fit("sinh", "sinh(x)/x", 0.3468)
 _COSHM1 = Fit(
     "coshm1", "2*(sinh(x/2)/x)^2", 0.3468, None, "1/2", slack=2, slack_by_grade={"double": -6}
 )
+_EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=BARELY)
+_EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=BARELY)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,15 +60,75 @@ class Exponentials:
         return ones.plus_smaller(self.rising.plus_smaller(self.falling.scaled(weight)))
 
 
+def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tuple[Number, Array]:
+    """r, and a word whose low bits are k, where x = k·step + r and |x| ≤ limit."""
+    k, k_bits = bits.nearest_integer(x.value * (1 / float(step)))
+    leading, rest = x.parts
+    precision = bits.precision(arithmetic.dtype)
+    width = precision if arithmetic.roomy else precision - math.ceil(limit / step).bit_length()
+    high, low = constants.pieces(step, width, precision)
+    r = arithmetic.exactly(leading - k * high)
+    if low and not arithmetic.roomy:
+        rest = k * -low if rest is None else k * -low + rest
+    return (r if rest is None else r.plus_tail(rest)), k_bits
+
+
 def reduce(arithmetic: Arithmetic, a: Array, limit: float, step: Fraction) -> tuple[Number, Array]:
-    """r, and a word whose low bits are k, where min(a, limit) = k·step + r."""
-    wide = arithmetic.widen(bits.at_most(a, limit))
-    k, k_bits = bits.nearest_integer(wide * (1 / float(step)))
-    if wide.dtype != a.dtype:
-        return arithmetic.exactly(wide - k * float(step)), k_bits
-    precision = bits.precision(wide.dtype)
-    high, low = constants.pieces(step, precision - math.ceil(limit / step).bit_length(), precision)
-    return arithmetic.exactly(wide - k * high).plus_tail(k * -low), k_bits
+    """The same for min(a, limit), where a ≥ 0."""
+    return split(arithmetic, arithmetic.exactly(bits.at_most(a, limit)), limit, step)
+
+
+def far(x: Array) -> float:
+    """Beyond ± this, e^x overflows or rounds to zero, even times a power of x."""
+    return 0.9 * jnp.finfo(x.dtype).maxexp
+
+
+def split_exp(arithmetic: Arithmetic, x: Number) -> tuple[Number, Array]:
+    """r and k for e^x, where |x| is not much more than `far`."""
+    return split(arithmetic, x, 1.3 * jnp.finfo(arithmetic.dtype).maxexp, constants.LN2)
+
+
+def exp(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
+    """e^x, as a mantissa within a factor √2 of 1, and a power of two."""
+    r, k = split_exp(arithmetic, x)
+    return arithmetic.polynomial(_EXP, r), Power(arithmetic, k)
+
+
+def exp2(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
+    """The same for 2^x, where |x| is at most twice the largest exponent, less 4."""
+    r, k = split(arithmetic, x, 1, Fraction(1))
+    return arithmetic.polynomial(_EXP2, r), Power(arithmetic, k)
+
+
+@dataclasses.dataclass(frozen=True)
+class Power:
+    """2^k, which may lie as far outside the working type's range again as that range is wide."""
+
+    arithmetic: Arithmetic
+    k: Array  # A word whose low bits are k.
+
+    @functools.cached_property
+    def factors(self) -> tuple[Array, ...]:
+        dtype, word = self.arithmetic.dtype, functools.partial(bits.word, self.k)
+        if self.arithmetic.roomy:
+            return (bits.power_of_two(self.k, dtype),)
+        info = jnp.finfo(dtype)
+        both = self.k + word(2 * info.maxexp - 2)
+        first = both >> word(1) << word(info.nmant)
+        second = (both << word(info.nmant)) - first
+        return bits.from_bits(first, dtype), bits.from_bits(second, dtype)
+
+    @functools.cached_property
+    def value(self) -> Array:
+        """As one float, which may underflow."""
+        return functools.reduce(operator.mul, self.factors)
+
+    def times(self, mantissa: Number) -> Scaled:
+        return Scaled(mantissa, self.factors)
+
+    def unless(self, condition: Array) -> "Power":
+        """1 where `condition` holds."""
+        return Power(self.arithmetic, jnp.where(condition, bits.word(self.k, 0), self.k))
 
 
 def exponentials(arithmetic: Arithmetic, a: Array, limit: float) -> Exponentials:

@@ -1,21 +1,75 @@
-"""Range reduction for logarithms: takes whole powers of two out of a ratio."""
+"""Range reduction for logarithms: takes whole powers of two out of a number or a ratio."""
+
+import math
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._arithmetic import bits, constants
-from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic import bits, constants, subnormals
+from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 _ATANH = Fit("atanh", "atanh(x)/x", 0.2005)
+NEAR_ONE = {"reach": 0.4143, "start": -0.293, "slack_by_grade": BARELY}
+_LOG1P = Fit("log1p", "log1p(x)/x", **NEAR_ONE)  # type: ignore[arg-type]
 
 
-def log_ratio(
-    arithmetic: Arithmetic, upper: Number, lower: Number, doublings: Array | float = 0.0
+def exponent_bits(a: Array) -> Array:
+    """k, in the place of a float's exponent, such that a / 2^k lies between √½ and √2."""
+    root_half = bits.to_bits(np.asarray(math.sqrt(0.5), a.dtype))
+    return bits.to_bits(a) - root_half & bits.word(a, -(2 ** jnp.finfo(a.dtype).nmant))
+
+
+def as_float(k: Array, dtype: np.dtype) -> Array:
+    """The number that `exponent_bits` holds."""
+    shift = bits.word(k, jnp.finfo(dtype).nmant)
+    return lax.shift_right_arithmetic(k, shift).astype(np.int32).astype(dtype)
+
+
+def split(a: Array) -> tuple[Array, Array]:
+    """f and k, where a = 2^k · (1 + f), for a finite a > 0 that may be subnormal."""
+    raised, low = subnormals.normalized(a)
+    k = exponent_bits(raised)
+    f = bits.from_bits(bits.to_bits(raised) - k, a.dtype) - 1
+    offset = jnp.where(low, a.dtype.type(jnp.finfo(a.dtype).minexp), a.dtype.type(0))
+    return f, as_float(k, a.dtype) + offset
+
+
+def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
+    """k · ln 2 + ln(1 + f)."""
+    k = arithmetic.widen(k)
+    if arithmetic.roomy or arithmetic.fast:
+        whole = arithmetic.exactly(k) * constants.LN2
+    else:
+        precision = bits.precision(k.dtype)
+        high, low = constants.pieces(constants.LN2, precision - 11, precision)
+        whole = arithmetic.exactly(k * high).plus_tail(k * low)
+    return whole.plus_smaller(arithmetic.odd_polynomial(_LOG1P, f, f))
+
+
+def log(
+    arithmetic: Arithmetic, upper: Number, lower: Number | None, doublings: Array | float = 0.0
 ) -> Number:
-    """ln(2^doublings · upper / lower), as k·ln 2 + 2·atanh s."""
+    """ln(2^doublings · upper / lower), where None is 1.
+
+    One division shortens the polynomial enough to pay for itself in float64, but not in fused
+    pairs of float32. Unfused pairs are too short to hold a quotient near 1.
+    """
+    if arithmetic.dtype == np.float64 or not arithmetic.fused:
+        return _log_ratio(arithmetic, upper, lower or arithmetic.constant(1), doublings)
+    high, low = (upper if lower is None else upper / lower).parts
+    k = exponent_bits(high)
+    scale = bits.from_bits(bits.to_bits(np.float32(1)) - k, np.float32)
+    f = arithmetic.exactly(high * scale - 1).plus_smaller(arithmetic.exactly(low * scale))
+    return joined(arithmetic, f, as_float(k, high.dtype) + doublings)
+
+
+def _log_ratio(
+    arithmetic: Arithmetic, upper: Number, lower: Number, doublings: Array | float
+) -> Number:
+    """As k·ln 2 + 2·atanh s."""
     # A float's bits are a linear estimate of its logarithm, at most 0.087 low. So the nearest
     # integer to their difference leaves a ratio within 2^±0.587, and |s| ≤ 0.2005.
     info = jnp.finfo(arithmetic.dtype)

@@ -138,3 +138,6 @@ FINE_DOUBLE = Arithmetic(Plain, _F64, "double_pair")
 # For float64 results.
 BARE_DOUBLE = Arithmetic(Plain, _F64, "double_pair", True, input_bits=53, input_exponent=1024)
 DOUBLE_PAIR = Arithmetic(Pair, _F64, "double_pair", input_bits=53, input_exponent=1024)
+
+# The shortcuts of a formula that keeps 3.5 ULP in its result's own type, on any device.
+WITHOUT_SPARE_BITS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)

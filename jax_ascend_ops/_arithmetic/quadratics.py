@@ -20,10 +20,11 @@ class Shrunk:
     halvings: Array | float
 
     def square_plus_one(self) -> Number:
-        return self.a * self.a + self.one.scaled(self.scale)
+        return self.one.scaled(self.scale).plus_square(self.a)
 
     def square_minus_one(self) -> Number:
-        return (self.a - self.one) * (self.a + self.one)
+        """For a ≥ 1."""
+        return self.a.plus_smaller(-self.one) * self.a.plus_smaller(self.one)
 
 
 def shrunk(arithmetic: Arithmetic, a: Array) -> Shrunk:

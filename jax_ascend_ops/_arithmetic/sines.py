@@ -5,7 +5,7 @@ from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, reduction
 from jax_ascend_ops._arithmetic.fits import FAST, PRECISE, Fit
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT, Fold
@@ -39,13 +39,12 @@ def sine_or_cosine(arithmetic: Arithmetic, a: Array, fold: Fold) -> Number:
     return arithmetic.exactly(y)
 
 
-def in_quadrant(
-    arithmetic: Arithmetic, r: Number, k: Array, unit: tuple[Fit, Fit]
-) -> tuple[Number, Number]:
-    """The sine and cosine of k right angles plus r, whose `unit` is HALF_TURNS or RADIANS."""
+def _polynomials(arithmetic: Arithmetic, r: Number, unit: tuple[Fit, Fit]) -> tuple[Number, Number]:
     z = r * r
-    sine = arithmetic.odd_polynomial(unit[0], r, z)
-    cosine = arithmetic.polynomial(unit[1], z)
+    return arithmetic.odd_polynomial(unit[0], r, z), arithmetic.polynomial(unit[1], z)
+
+
+def _turned(sine: Number, cosine: Number, k: Array) -> tuple[Number, Number]:
     one = bits.word(k, 1)
     odd = k & one == one
     return (
@@ -54,8 +53,25 @@ def in_quadrant(
     )
 
 
-def sine_and_cosine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
+def in_quadrant(
+    arithmetic: Arithmetic, r: Number, k: Array, unit: tuple[Fit, Fit]
+) -> tuple[Number, Number]:
+    """The sine and cosine of k right angles plus r, whose `unit` is HALF_TURNS or RADIANS."""
+    sine, cosine = _polynomials(arithmetic, r, unit)
+    return _turned(Plain(sine.value), Plain(cosine.value), k)
+
+
+def near_zero(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number, Array]:
+    """The sine and cosine of a less k right angles, and a word whose low bits are k."""
     if arithmetic.fast:
         radians, k = short.radians(arithmetic, a, QUADRANT)
-        return in_quadrant(arithmetic, arithmetic.exactly(radians), k, RADIANS)
-    return in_quadrant(arithmetic, *reduction.half_turns(arithmetic, a, QUADRANT), HALF_TURNS)
+        return *_polynomials(arithmetic, arithmetic.exactly(radians), RADIANS), k
+    r, k = reduction.half_turns(arithmetic, a, QUADRANT)
+    return *_polynomials(arithmetic, r, HALF_TURNS), k
+
+
+def sine_and_cosine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
+    sine, cosine, k = near_zero(arithmetic, a)
+    if arithmetic.grade != "half":  # Only narrowing reads a low part, so move one float for each.
+        sine, cosine = Plain(sine.value), Plain(cosine.value)
+    return _turned(sine, cosine, k)

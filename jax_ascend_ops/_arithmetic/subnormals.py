@@ -23,6 +23,18 @@ def lifted(a: Array, exponent: int) -> tuple[Array, Array]:
     return jnp.where(low, magnified(a, exponent), a), low
 
 
+def normalized(a: Array) -> tuple[Array, Array]:
+    """a ≥ 0, over the smallest normal number where it is below that; and where that is."""
+    low = a < jnp.finfo(a.dtype).smallest_normal
+    raised = bits.from_bits(bits.to_bits(a) | bits.to_bits(np.ones((), a.dtype)), a.dtype)
+    return jnp.where(low, raised - 1, a), low
+
+
+def is_zero(x: Array) -> Array:
+    """x == 0 holds for a subnormal too, and LLVM turns the same test of its bits back into that."""
+    return normalized(bits.magnitude(x))[0] == 0
+
+
 def widened(a: Array) -> Array:
     """A float32 a ≥ 0 in float64."""
     raised, low = lifted(a, 24)

@@ -24,13 +24,14 @@ _Public = TypeVar("_Public", bound=Callable[..., object])
 _jitted: dict[tuple[Operator, Mode, SocLike], Callable[..., Any]] = {}
 
 
-def public(operator: Operator) -> Callable[[_Public], _Public]:
+def public(operator: Operator, *variants: Operator) -> Callable[[_Public], _Public]:
     """Marks the function that users call, and ends its docstring with the operator's terms."""
 
     def mark(function: _Public) -> _Public:
         if "Args:" not in (summary := function.__doc__ or ""):
             function.__doc__ = "\n".join([summary, "", "Args:", *_arguments(operator, function)])
         function.operator = operator  # type: ignore[attr-defined]
+        function.variants = variants  # type: ignore[attr-defined]
         function.__module__ = "jax_ascend_ops"  # So that a pickle outlives a move of its file.
         return function
 

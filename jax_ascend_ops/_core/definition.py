@@ -137,6 +137,7 @@ class Operator(Function):
       promote: From the arguments' common dtype to the results'.
       intake: Replaces promotion, for arguments that must not be rounded to the results' dtype.
       scheme: How a chip splits it.
+      options: If it shares its public function with another, the arguments that choose it.
       stands_for: The JAX primitive that computes the same function less well.
     """
 
@@ -149,6 +150,7 @@ class Operator(Function):
     promote: promotion.Promotion = promotion.to_inexact
     intake: Callable[..., Intake] | None = None
     scheme: schemes.Scheme = schemes.BIG_AND_SMALL_CORES
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     stands_for: Primitive | None = None
 
     @property

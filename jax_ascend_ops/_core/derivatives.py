@@ -18,6 +18,7 @@ class _Point:
     evaluate: Evaluate
     operands: Sequence[Array]
     results: Sequence[Array]
+    extras: Sequence[Array]
 
     @property
     def x(self) -> Array:
@@ -28,7 +29,7 @@ class _Point:
         return self.results[0]
 
     def __call__(self, function: Function, *operands: Array) -> Array:
-        return self.evaluate(function, operands or self.operands)[0]
+        return self.evaluate(function, operands or [*self.operands, *self.extras])[0]
 
 
 def jvp(
@@ -46,7 +47,8 @@ def jvp(
     totals: list[Array | None] = [None] * len(results)
     if not jnp.issubdtype(results[0].dtype, jnp.inexact):
         return results, totals
-    point = _Point(evaluate, promotion.broadcast(*operands[: function.arity]), results)
+    arity = function.arity
+    point = _Point(evaluate, promotion.broadcast(*operands[:arity]), results, operands[arity:])
     for partial, tangent in zip(function.partials, tangents, strict=False):
         if tangent is not None:
             tangent = promotion.broadcast(tangent, results[0])[0] if operands[1:] else tangent

@@ -24,8 +24,7 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Platform
 
-# jax 0.10 would fold a map of constants in its interpreter, at 0.15 ms an element.
-_FOLDS_MAPS = jax.__version_info__ < (0, 11)
+_OLDER = jax.__version_info__ < (0, 12)
 _QUICKLY_FOLDED = 64
 
 # It exists only while a kernel is lowered, so it needs no rule for any transformation.
@@ -51,40 +50,50 @@ def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) ->
 mlir.register_lowering(_map_p, _lower_map)
 
 
-def _packed(x: Array) -> Array:
-    """A narrow float as its bits: XLA may hold the float itself in more precision than it has."""
-    narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
-    return bits.to_bits(x) if narrow else x
-
-
 def _unpacked(x: Array, dtype: np.dtype) -> Array:
     return x if x.dtype == dtype else bits.from_bits(x, dtype)
 
 
 def _against_folding(x: Array) -> list[Array]:
-    """An operand that the map ignores, and that XLA does not know for a constant."""
-    if not _FOLDS_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
+    """An operand that the map ignores, and that XLA does not know for a constant.
+
+    jax 0.10 would fold a map of constants in its interpreter, at 0.15 ms an element.
+    """
+    if not _OLDER or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
         return []
     return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
 
 
+def _sharded_like(operands: Sequence[Array], y: Array) -> Array:
+    """`y`, through steps that XLA later drops. jax 0.10 propagates no sharding through a map."""
+    for x in operands if _OLDER else ():
+        y = lax.select((x != x) & False, jnp.zeros_like(y), y)
+    return y
+
+
 def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Array]:
     """The kernel's results, one map for each. LLVM merges what maps in one loop share."""
-    dtypes = [x.dtype for x in operands]
+    dtypes, count = [x.dtype for x in operands], len(kernel.function.results)
     if kernel.is_exact(dtypes[0]):
         return kernel.run(platform, *operands)
 
+    # Floats pass as their bits where XLA might hold a narrow one in more precision, where it
+    # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
+    as_bits = dtypes[0].itemsize < 4 or len(set(dtypes)) > 1 or (count > 1 and platform != "cpu")
+
+    def packed(x: Array) -> Array:
+        return bits.to_bits(x) if as_bits and jnp.issubdtype(x.dtype, jnp.floating) else x
+
     def body(index: int, *scalars: Array) -> Array:
         scalars = tuple(map(_unpacked, scalars, dtypes))
-        return _packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
+        return packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
 
     def maps(*arrays: Array) -> Sequence[Array]:
-        arrays = (*arrays, *_against_folding(arrays[0]))
-        count = len(kernel.function.results)
-        return [_map_p.bind(*arrays, body=functools.partial(body, i)) for i in range(count)]
+        bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
+        return [_sharded_like(arrays, bind(body=functools.partial(body, i))) for i in range(count)]
 
     with promotion.keeping_64_bits(*operands):
-        arrays = list(map(_packed, operands))
-        together = platform == "cpu" and kernel.function.parts and dtypes[0].kind != "c"
+        arrays = list(map(packed, operands))
+        together = platform == "cpu" and count > 1 and dtypes[0].kind != "c"
         results = compiler.in_one_loop(maps, *arrays) if together else maps(*arrays)
         return [_unpacked(y, dtypes[0]) for y in results]

@@ -56,6 +56,12 @@ BOUNDS = (
     Bound(0.51, ["float32"], "high_precision", on_cpu=True),
     Bound(1.0),
 )
+# Among the 2^32 pairs of 16-bit operands, some lie nearer a tie than float32 pairs can tell.
+NARROW_PAIRS = (
+    Bound(1.0, ["narrow"], "high_performance"),
+    Bound(0.5, ["narrow"], "high_precision", on_cpu=True),
+    Bound(0.501, ["narrow"]),
+)
 CORRECTLY_ROUNDED = (Bound(0.5, ["narrow", "float32", "float64"]),)
 
 

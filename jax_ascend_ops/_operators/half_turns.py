@@ -15,6 +15,7 @@ from jax_ascend_ops._arithmetic import (
 from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
+    SINGLE,
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
@@ -36,7 +37,11 @@ def _reduce(arithmetic: Arithmetic, a: Array) -> tuple[Array, Array]:
 def _signed_sine(arithmetic: Arithmetic, r: Number, sign: Array) -> Number:
     """±sin πr, where a zero is +0, as IEEE 754 asks."""
     sign = jnp.where(r.value == 0, sign.dtype.type(0), sign)
-    return arithmetic.odd_polynomial(sines.SINPI, r).flipped(sign)
+    y = arithmetic.odd_polynomial(sines.SINPI, r)
+    if arithmetic.fast:  # With no spare bits, rounding errors could pass 1, or miss it.
+        peak = abs(r.value) == 0.5
+        y = arithmetic.exactly(jnp.where(peak, 2 * r.value, bits.within(y.value, -1.0, 1.0)))
+    return y.flipped(sign)
 
 
 def _sinpi_times(arithmetic: Arithmetic, a: Array, factor: Fraction | None) -> Number:
@@ -60,7 +65,9 @@ SINPI: Operator = Operator(
     formula=lambda arithmetic, a: _sinpi_times(arithmetic, a, None),
     partials=(lambda at, t: t * times(math.pi, at(COSPI)),),
     symmetry="odd",
+    shortcuts=(SINGLE,),
     typical=(-100, 100),
+    peak=1.0,
     stands_for=getattr(lax, "sinpi_p", None),  # Not in jax 0.10.
 )
 COSPI: Operator = Operator(
@@ -68,7 +75,9 @@ COSPI: Operator = Operator(
     formula=_cospi,
     partials=(lambda at, t: t * at(_COSPI_SLOPE),),
     symmetry="even",
+    shortcuts=(SINGLE,),
     typical=(-100, 100),
+    peak=1.0,
     stands_for=getattr(lax, "cospi_p", None),
 )
 _COSPI_SLOPE: Function = Function(

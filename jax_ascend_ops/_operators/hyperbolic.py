@@ -5,24 +5,25 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import complex_plane, exponential
-from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import BARE_DOUBLE, SINGLE, SINGLE_ANYWHERE, Arithmetic
+from jax_ascend_ops._arithmetic.numbers import Scaled
+from jax_ascend_ops._arithmetic.precisions import (
+    WITHOUT_SPARE_BITS,
+    Arithmetic,
+)
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import origins, schemes
 
-_SHORTCUTS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
 
-
-def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Number:
+def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Scaled:
     overflows = (jnp.finfo(a.dtype).maxexp + 1.25) * exponential.LN2
     parts = exponential.exponentials(arithmetic, a, overflows)
     mantissa = parts.mantissa(sign)
-    if arithmetic.dtype != a.dtype:
-        return mantissa.scaled(parts.power(1, -1))
+    if arithmetic.roomy:
+        return Scaled(mantissa, [parts.power(1, -1)])
     # 2^(k-1) itself overflows just before the result does.
-    return mantissa.normalized().scaled(parts.power(1, -2)).scaled(2.0)
+    return Scaled(mantissa, [parts.power(1, -2), 2.0])
 
 
 SINH: Operator = Operator(
@@ -32,7 +33,7 @@ SINH: Operator = Operator(
     partials=(lambda at, t: t * at(COSH),),
     symmetry="odd",
     like_x=True,
-    shortcuts=_SHORTCUTS,
+    shortcuts=WITHOUT_SPARE_BITS,
     typical=(-80, 80),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.sinh_p,
@@ -43,7 +44,7 @@ COSH: Operator = Operator(
     complex_formula=complex_plane.cosh,
     partials=(lambda at, t: t * at(SINH),),
     symmetry="even",
-    shortcuts=_SHORTCUTS,
+    shortcuts=WITHOUT_SPARE_BITS,
     typical=(-80, 80),
     scheme=schemes.ScratchChunks(
         ascend=(

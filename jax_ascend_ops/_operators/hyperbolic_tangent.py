@@ -4,10 +4,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, constants, exponential
+from jax_ascend_ops._arithmetic import bits, complex_quotients, constants, exponential
 from jax_ascend_ops._arithmetic.fits import Fit
-from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import BARE_DOUBLE, SINGLE, SINGLE_ANYWHERE, Arithmetic
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    SINGLE,
+    WITHOUT_SPARE_BITS,
+    Arithmetic,
+)
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator
 from jax_ascend_ops._core.derivatives import times
@@ -31,18 +36,19 @@ def _tanh(arithmetic: Arithmetic, a: Array) -> Number:
     return upper / (upper + d)
 
 
-def _tanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
+def _tanh_slope(arithmetic: Arithmetic, a: Array) -> Scaled:
     """1 / cosh², which unlike 1 - tanh² does not cancel in the tails."""
     underflows = jnp.finfo(a.dtype).maxexp / 2
     parts = exponential.exponentials(arithmetic, a, underflows)
     mantissa, power = parts.mantissa(1), parts.power(-1, 1)
-    return (1 / (mantissa * mantissa)).normalized().scaled(power).scaled(power)
+    return Scaled(1 / (mantissa * mantissa), [power, power])
 
 
 TANH: Operator = Operator(
     name="tanh",
     formula=_tanh,
-    partials=(lambda at, t: t * at(_SLOPE),),
+    complex_formula=complex_quotients.tanh,
+    partials=(lambda at, t: t * at(TANH_SLOPE),),
     symmetry="odd",
     like_x=True,
     shortcuts=(SINGLE, BARE_DOUBLE),
@@ -50,12 +56,13 @@ TANH: Operator = Operator(
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.tanh_p,
 )
-_SLOPE: Function = Function(
+TANH_SLOPE: Function = Function(
     name="tanh_slope",
     formula=_tanh_slope,
+    complex_formula=complex_quotients.tanh_slope,
     partials=(lambda at, t: t * (times(-2, at(TANH)) * at.y),),
     symmetry="even",
-    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 
 

@@ -16,7 +16,7 @@ from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     SINGLE,
-    SINGLE_ANYWHERE,
+    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
@@ -79,7 +79,7 @@ _SLOPE: Function = Function(
     partials=(lambda at, t: t * cubed(at.x, at.y),),
     symmetry="even",
     specials=(Special(1.0, math.inf),),
-    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 
 

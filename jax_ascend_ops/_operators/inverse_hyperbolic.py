@@ -1,4 +1,4 @@
-"""asinh, acosh and atanh, each the logarithm of a ratio, which costs one division."""
+"""asinh, acosh and atanh, each a logarithm."""
 
 import math
 
@@ -12,9 +12,7 @@ from jax_ascend_ops._arithmetic import (
 )
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    SINGLE,
-    SINGLE_ANYWHERE,
+    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
@@ -23,13 +21,11 @@ from jax_ascend_ops._core.derivatives import cubed, finite, times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import schemes
 
-_SLOPE_SHORTCUTS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
-
 
 def _asinh(arithmetic: Arithmetic, a: Array) -> Number:
     x = quadratics.shrunk(arithmetic, a)
     grown = x.square_plus_one().sqrt().plus_smaller(x.a)
-    return logarithm.log_ratio(arithmetic, grown, arithmetic.constant(1), x.halvings)
+    return logarithm.log(arithmetic, grown, None, x.halvings)
 
 
 def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -40,7 +36,7 @@ def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
 def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
     x = quadratics.shrunk(arithmetic, bits.nan_where(a < 1, a))
     grown = x.a.plus_smaller(x.square_minus_one().sqrt())
-    return logarithm.log_ratio(arithmetic, grown, arithmetic.constant(1), x.halvings)
+    return logarithm.log(arithmetic, grown, None, x.halvings)
 
 
 def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -50,7 +46,7 @@ def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
 
 def _atanh(arithmetic: Arithmetic, a: Array) -> Number:
     one, x = arithmetic.constant(1), arithmetic.exactly(bits.nan_where(a > 1, a))
-    return logarithm.log_ratio(arithmetic, one.plus_smaller(x), one.plus_smaller(-x)).scaled(0.5)
+    return logarithm.log(arithmetic, one.plus_smaller(x), one.plus_smaller(-x)).scaled(0.5)
 
 
 def _atanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -78,7 +74,7 @@ _ASINH_SLOPE: Function = Function(
     partials=(_root_slope_partial,),
     symmetry="even",
     specials=(Special(math.inf, 0.0),),
-    shortcuts=_SLOPE_SHORTCUTS,
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 ACOSH = Operator(
     name="acosh",
@@ -95,7 +91,7 @@ _ACOSH_SLOPE: Function = Function(
     formula=_acosh_slope,
     partials=(_root_slope_partial,),
     specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
-    shortcuts=_SLOPE_SHORTCUTS,
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 ATANH = Operator(
     name="atanh",
@@ -115,7 +111,7 @@ _ATANH_SLOPE: Function = Function(
     partials=(lambda at, t: t * (times(2, at.x * at.y) * at.y),),
     symmetry="even",
     specials=(Special(1.0, math.inf),),
-    shortcuts=_SLOPE_SHORTCUTS,
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 
 

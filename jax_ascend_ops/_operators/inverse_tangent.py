@@ -15,7 +15,7 @@ from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     SINGLE,
-    SINGLE_ANYWHERE,
+    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
@@ -26,15 +26,20 @@ from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 _ATAN = Fit("atan", "atan(x)/x", 0.4143)
 
 
+def turned_back(arithmetic: Arithmetic, x: Array | float, y: Array) -> tuple[Array, Number]:
+    """The angle of (x, y) in the first quadrant: 0, 1 or 2 times π/4, and the rest."""
+    cosine = arithmetic.either(y > (math.sqrt(2) + 1) * x, 0, 1)
+    sine = arithmetic.either(y < (math.sqrt(2) - 1) * x, 0, 1)
+    x, y = x if isinstance(x, float) else arithmetic.widen(x), arithmetic.widen(y)
+    rise = arithmetic.exactly(y * cosine) - arithmetic.exactly(x * sine)
+    run = arithmetic.exactly(y * sine) + arithmetic.exactly(x * cosine)
+    return sine - cosine + 1, arithmetic.odd_polynomial(_ATAN, rise / run)
+
+
 def _atan(arithmetic: Arithmetic, a: Array) -> Number:
-    """Turns the vector (1, a) back by 0, π/4 or π/2, whichever is nearest."""
-    wide = arithmetic.widen(bits.at_most(a, 2.0**60))  # Beyond, the result is π/2 in any type.
-    cosine = arithmetic.either(a > math.sqrt(2) + 1, 0, 1)
-    sine = arithmetic.either(a < math.sqrt(2) - 1, 0, 1)
-    rise = arithmetic.exactly(wide * cosine) - arithmetic.exactly(sine)
-    run = arithmetic.exactly(wide * sine) + arithmetic.exactly(cosine)
-    turned = arithmetic.constant(PI / 4).scaled(sine - cosine + 1)
-    return turned.plus_smaller(arithmetic.odd_polynomial(_ATAN, rise / run))
+    # Beyond 2^60 the result is π/2 in any type.
+    eighths, rest = turned_back(arithmetic, 1.0, bits.at_most(a, 2.0**60))
+    return arithmetic.constant(PI / 4).scaled(eighths).plus_smaller(rest)
 
 
 def _atan_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -58,7 +63,7 @@ _SLOPE: Function = Function(
     partials=(lambda at, t: t * (times(-2, finite(at.x) * at.y) * at.y),),
     symmetry="even",
     specials=(Special(math.inf, 0.0),),
-    shortcuts=(SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE),
+    shortcuts=WITHOUT_SPARE_BITS,
 )
 
 

@@ -3,25 +3,34 @@
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import sines
+from jax_ascend_ops._arithmetic import bits, complex_quotients, sines
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, Arithmetic
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.definition import Operator, Point
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators.hyperbolic_tangent import TANH_SLOPE
 
 
 def _tan(arithmetic: Arithmetic, a: Array) -> Number:
-    sine, cosine = sines.sine_and_cosine(arithmetic, a)
-    return sine / cosine
+    sine, cosine, k = sines.near_zero(arithmetic, a)
+    odd = k & bits.word(k, 1) != 0
+    return (cosine.where(odd, sine) / sine.where(odd, cosine)).flipped(bits.odd_as_sign(k))
+
+
+def _partial(at: Point, t: Array) -> Array:
+    if at.x.dtype.kind == "c":  # 1 + tan² cancels far from the real axis.
+        return t * at(TANH_SLOPE, lax.complex(-lax.imag(at.x), lax.real(at.x)))
+    # 1 + tan² itself overflows float16, where its product with a small tangent does not.
+    return t + t * at.y * at.y
 
 
 TAN = Operator(
     name="tan",
     formula=_tan,
-    # 1 + tan² itself overflows float16, where its product with a small tangent does not.
-    partials=(lambda at, t: t + t * at.y * at.y,),
+    complex_formula=complex_quotients.tan,
+    partials=(_partial,),
     symmetry="odd",
     like_x=True,
     shortcuts=(ROUGH_DOUBLE,),

@@ -19,6 +19,7 @@ INFINITY = 0xFF << FRACTION_BITS
 MAGNITUDE = (1 << 31) - 1
 SIGN = -(1 << 31)
 
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _JUST_OVER_HALF = 0.5 + 2.0**-24
 
 

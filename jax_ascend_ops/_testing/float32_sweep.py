@@ -2,114 +2,45 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing import float32_errors, judge, references, ulp
-from jax_ascend_ops._testing.float32_errors import FRACTION_BITS, INFINITY, MAGNITUDE, SIGN, Target
+from jax_ascend_ops._testing import float32_chunks, float32_errors, judge, references, ulp
+from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk, on_cpu, plan
+from jax_ascend_ops._testing.float32_errors import INFINITY, MAGNITUDE, SIGN, WIDE_VECTORS, Target
 from jax_ascend_ops._testing.references import BuiltIn, Reference
-from jax_ascend_ops._testing.tally import Tally
-from jax_ascend_ops._testing.terms import Candidate, Terms
+from jax_ascend_ops._testing.tally import EDGES, Tally
+from jax_ascend_ops._testing.terms import Candidate
 
-_BINADE = 1 << FRACTION_BITS
-_CPU_CHUNK = 1 << 17  # Small enough for the cache, large enough to hide the cost of a call.
+__all__ = ["plan", "run"]
 
-
-class Chunk(NamedTuple):
-    """`length` magnitudes of one binade, as bit patterns `step` apart, with one sign or both."""
-
-    first: int
-    length: int
-    step: int
-    signs: tuple[int, ...]
-    whole_binade: bool
-
-    @property
-    def binade(self) -> int:
-        return (self.first >> FRACTION_BITS) - 127
-
-    def input(self, position: int, sign: int = 0) -> float:
-        bits = (self.first + position * self.step) | sign
-        return float(ulp.widen(np.int32(bits).view(np.float32)))
-
-
-def _magnitude(value: float, toward: float) -> int:
-    """The bits of the first float32 from `value` >= 0 in the direction of `toward`."""
-    with np.errstate(over="ignore"):
-        near = np.float32(abs(value))
-    overshot = float(near) < value if toward > 0 else float(near) > value
-    return int(near.view(np.int32)) + (int(toward) if overshot else 0)
-
-
-def _spans(
-    mirror: bool, bounds: tuple[float, float] | None
-) -> Iterator[tuple[int, int, tuple[int, ...]]]:
-    if bounds is None:
-        for signs in [(0, SIGN)] if mirror else [(0,), (SIGN,)]:
-            yield 0, MAGNITUDE, signs
-        return
-    low, high = bounds
-    for near, far, sign in ((low, high, 0), (-high, -low, SIGN)):
-        if far >= 0:
-            yield _magnitude(max(near, 0.0), 1), _magnitude(far, -1), (sign,)
-
-
-def _on_cpu(array: Array) -> bool:
-    return next(iter(array.devices())).platform == "cpu"
-
-
-def _chunk_size(stride: int) -> int:
-    largest = _CPU_CHUNK if _on_cpu(jnp.zeros(())) else _BINADE
-    return min(largest, 1 << ((_BINADE - 1) // stride).bit_length())
-
-
-def plan(
-    candidates: Sequence[Candidate],
-    parts: Sequence[Reference],
-    stride: int = 1,
-    bounds: tuple[float, float] | None = None,
-) -> list[Chunk]:
-    """Cuts the inputs into chunks, none of which straddles a binade or a candidate's limit."""
-    mirror = all(isinstance(part, BuiltIn) and part.symmetry for part in parts)
-    cuts = {*range(_BINADE, MAGNITUDE + 2, _BINADE)}
-    cuts |= {_magnitude(candidate.terms.limit, -1) + 1 for candidate in candidates}
-    size, chunks = _chunk_size(stride), []
-    for first, last, signs in _spans(mirror, bounds):
-        start = first
-        for cut in sorted(cuts):
-            while first < (stop := min(cut, last + 1)):
-                length = min(size, len(range(first, stop, stride)))
-                whole = stride == 1 and start <= first & -_BINADE and first | (_BINADE - 1) <= last
-                chunks.append(Chunk(first, length, min(stride, _BINADE), signs, whole))
-                first += length * stride
-    return chunks
-
-
-@functools.partial(jax.jit, static_argnames=("size", "signs"))
-def _inputs(chunk: Array, size: int, signs: tuple[int, ...]) -> Array:
-    """The chunk's inputs, `size` for each sign; the last one fills any room that is left."""
-    index = lax.iota(jnp.int32, size * len(signs))
-    magnitude = chunk[0] + jnp.minimum(index & (size - 1), chunk[1] - 1) * chunk[2]
-    sign = jnp.where(index < size, jnp.int32(signs[0]), jnp.int32(signs[-1]))
-    return lax.bitcast_convert_type(magnitude | sign, jnp.float32)
+_LINE_CHUNK = 1 << 20  # Checking a line stores only a byte an input, so more fit in the cache.
 
 
 def _for_reducing(values: Array, length: int) -> Any:
     """The first `length` values; on a CPU as a NumPy view, which reduces faster than XLA."""
-    array = np.asarray(values) if _on_cpu(values) else values
+    array = np.asarray(values) if on_cpu(values) else values
     return array if length == array.size else array[:length]
 
 
-def _shortcut(reference: Reference, binade: int) -> Reference | None:
-    if isinstance(reference, BuiltIn) and binade < 128:
-        for low, high, screen in reference.shortcuts:
-            if low <= 2.0**binade and 2.0 ** (binade + 1) <= high:
-                return Reference(screen, reference.precise, reference.screen_error)
+def _shortcut(reference: Reference, chunk: Chunk) -> Reference | None:
+    if isinstance(reference, BuiltIn) and chunk.binade < 128:
+        for low, high, screen, negative, decisive in reference.shortcuts:
+            inside = low <= 2.0**chunk.binade and 2.0 ** (chunk.binade + 1) <= high
+            # The lowest binade holds the zeros, which are on neither side.
+            if (
+                screen
+                and inside
+                and (not negative or (chunk.signs == (SIGN,) and chunk.binade > -127))
+            ):
+                return Reference(
+                    screen, reference.precise, 0 if decisive else reference.screen_error
+                )
     return None
 
 
@@ -117,57 +48,15 @@ def _quickest(reference: Reference, chunk: Chunk) -> Reference:
     bulk = reference.bulk if isinstance(reference, BuiltIn) else None
     if bulk and chunk.whole_binade and chunk.binade >= 0:
         return Reference(bulk, reference.precise, reference.screen_error)
-    return _shortcut(reference, chunk.binade) or reference
+    return _shortcut(reference, chunk) or reference
 
 
-class _Plateau(NamedTuple):
-    """A binade whose correct results are one constant for each sign, or else the inputs."""
-
-    constants: np.ndarray | None
-    rounding_error: float
-    worst_input: float
-
-
-@functools.cache
-def _plateau(reference: Reference, binade: int, signs: tuple[int, ...]) -> _Plateau | None:
-    first = (binade + 127) << FRACTION_BITS
-    ends = [bits | sign for sign in signs for bits in (first, first + _BINADE - 1)]
-    x = np.array(ends, np.int32).view(np.float32)
-    exact = judge.exact_values(reference, x)
-    wanted = ulp.nearest(exact, np.float32).astype(np.float32)
-    errors = judge.errors(wanted, exact, allow_flush=False)
-    worst = float(errors.max()), float(x[errors.argmax()])
-    if np.array_equal(wanted[::2], wanted[1::2], equal_nan=True):
-        return _Plateau(wanted[::2, None], *worst)
-    return _Plateau(None, *worst) if np.array_equal(wanted, x) else None
-
-
-def _record_plateau(tally: Tally, chunk: Chunk, x: Array, y: Array, part: Reference) -> bool:
-    """Tallies `y` by comparison alone, if the chunk is on a plateau and every result is right."""
-    if not (chunk.whole_binade and _shortcut(part, chunk.binade)):
-        return False
-    if (plateau := _plateau(part, chunk.binade, chunk.signs)) is None:
-        return False
-    got = _for_reducing(y, y.size)
-    if plateau.constants is None:
-        right = got.view(np.int32) == _for_reducing(x, x.size).view(np.int32)
-    elif np.isnan(plateau.constants).all():
-        right = got != got
-    else:
-        right = got.view(np.int32).reshape(len(chunk.signs), -1) == plateau.constants.view(np.int32)
-    if not right.all():
-        return False
-    tally.count += chunk.length * len(chunk.signs)
-    tally.add_binade(chunk.binade, plateau.rounding_error)
-    tally.add_worst(plateau.rounding_error, plateau.worst_input)
-    return True
-
-
-def _target(reference: Reference, chunk: Chunk, x: Array) -> Target:
+def _target(reference: Reference, chunk: Chunk, size: int) -> Target:
     """The chunk's exact values, with near ties settled precisely. Needs 64-bit types."""
-    wide = float32_errors.widen(x, x.size // len(chunk.signs))
-    exact = references.screen_on_device(_quickest(reference, chunk), wide)
-    target = float32_errors.target(exact)
+    wide = _wide_inputs(np.array(chunk[:3], np.int32), size, chunk.signs[0])
+    reference = _quickest(reference, chunk)
+    exact = references.screen_on_device(reference, wide)
+    target = _rounded(exact)
     offset = _for_reducing(target.offset, wide.size)
     safe = 0.5 - reference.screen_error * 2.0**24 - 2.0**-25
     if reference.screen_error == 0 or (offset.max() < safe and offset.min() > -safe):
@@ -179,6 +68,14 @@ def _target(reference: Reference, chunk: Chunk, x: Array) -> Target:
     settled = ulp.rounded_to_odd(references.precise_values(reference, at))
     room = max(64, 1 << (close.size - 1).bit_length())
     return _amended_target(exact, np.resize(close, room), np.resize(settled, room))
+
+
+_rounded = jax.jit(float32_errors.target, compiler_options=WIDE_VECTORS)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=WIDE_VECTORS)
+def _wide_inputs(chunk: Array, size: int, sign: int) -> Array:
+    return float32_errors.widen(float32_chunks.inputs(chunk, size, sign), size)
 
 
 @jax.jit
@@ -199,18 +96,117 @@ def _record(tally: Tally, chunk: Chunk, errors: Any, signs: tuple[int, ...], jud
     return True
 
 
-def _judge(
-    tally: Tally, chunk: Chunk, y: Array, target: Target | None, terms: Terms, part: Any
-) -> None:
-    symmetry = part.symmetry if len(chunk.signs) == 2 else None
-    judged = target is not None
-    errors = _for_reducing(float32_errors.errors(y, target, terms, symmetry), chunk.length)
-    if _record(tally, chunk, errors, chunk.signs, judged):
-        return
-    tally.asymmetric = (tally.asymmetric or 0) + int((errors != errors).sum())
-    halves = float32_errors.errors_by_sign(y, target, terms, symmetry)
-    for sign, half in zip(chunk.signs, halves, strict=True):
-        _record(tally, chunk, _for_reducing(half, chunk.length), (sign,), judged)
+def _bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, jnp.int32)
+
+
+@jax.jit
+def _off_line(y: Array, x: Array, line: Array) -> Array:
+    """Where the bits of y are not line[0] + line[1] · (those of x). Any NaN stands for another."""
+    wanted = line[0] + line[1] * _bits(x)
+    return (_bits(y) != wanted) & ~(jnp.isnan(y) & (wanted & MAGNITUDE > INFINITY))
+
+
+class _Runner:
+    """Sweeps one candidate.
+
+    If `fused`, inputs, function and judgement are compiled as one loop. That is several times
+    faster, not least because the compiler finds what f(x) and f(-x) share.
+    """
+
+    def __init__(self, candidate: Candidate, parts: Sequence[Reference], fused: bool) -> None:
+        (self.fn, self.terms), self.parts, self.tally = candidate, parts, Tally()
+        self.limit = float32_chunks.magnitude_bits(self.terms.limit, -1)
+        compiled: Any = functools.partial(
+            jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS
+        )
+        self.errors = compiled(self._errors) if fused else self._errors
+        self.strays = compiled(self._strays) if fused else self._strays
+
+    def _results(self, size: int, signs: Sequence[int], chunk: Any) -> list[Array]:
+        """Each result, for one sign after the other."""
+        inputs = (float32_chunks.inputs(chunk, size, sign) for sign in signs)
+        results = (judge.checked_results(self.fn(x), x, len(self.parts)) for x in inputs)
+        return [jnp.concatenate(halves) for halves in zip(*results, strict=True)]
+
+    def _symmetries(self, signs: Sequence[int]) -> list[Any]:
+        return [getattr(part, "symmetry", None) if signs[1:] else None for part in self.parts]
+
+    def _errors(self, size: int, signs: Sequence[int], chunk: Any, targets: Any) -> list[Array]:
+        each = zip(self._results(size, signs, chunk), targets, self._symmetries(signs), strict=True)
+        return [float32_errors.errors(y, t, self.terms, symmetry) for y, t, symmetry in each]
+
+    def _strays(self, size: int, signs: Sequence[int], chunk: Any, lines: Any) -> Array:
+        strays = []
+        for j, sign in enumerate(signs):
+            x, results = (
+                float32_chunks.inputs(chunk, size, sign),
+                self._results(size, [sign], chunk),
+            )
+            strays += [_off_line(y, x, lines[i, j]) for i, y in enumerate(results)]
+        return functools.reduce(jnp.logical_or, strays)
+
+    def record_line(self, chunk: Chunk) -> bool:
+        """Tallies a featureless binade by its ends, if the results between lie on their line.
+
+        The line is a constant, or x times a power of two. So are the true values, rounded, and the
+        error, which is then monotonic, is largest at an end.
+        """
+        first, signs = chunk.first, chunk.signs
+        if first + BINADE > self.limit + 1 or not all(_shortcut(p, chunk) for p in self.parts):
+            return False
+        ends = np.array([[first | sign, first + BINADE - 1 | sign] for sign in signs], np.int32)
+        x, lines, worst = ends.view(np.float32).ravel(), [], []
+        results = judge.evaluate(self.fn, x, len(self.parts))
+        for part, symmetry, y in zip(self.parts, self._symmetries(signs), results, strict=True):
+            exact = judge.exact_values(part, x)
+            errors, _ = self.terms.apply(x, y, judge.errors(y, exact, self.terms.allow_flush))
+            wanted = ulp.nearest(exact, np.float32).astype(np.float32)
+            slopes = {*np.diff(y.view(np.int32))[::2], *np.diff(wanted.view(np.int32))[::2]}
+            mirrored = not symmetry or np.array_equal(abs(y[:2]), abs(y[2:]), equal_nan=True)
+            if (
+                slopes not in ({0}, {BINADE - 1})
+                or np.ptp(np.searchsorted(EDGES, errors))
+                or not mirrored
+            ):
+                return False
+            slope = np.int32(slopes != {0})
+            lines.append([[start, slope] for start in y.view(np.int32)[::2] - slope * ends[:, 0]])
+            worst.append((errors[errors.argmax()], float(x[errors.argmax()])))
+        for start in range(first, first + BINADE, _LINE_CHUNK):
+            piece = np.array([start, _LINE_CHUNK, 1], np.int32)
+            strays = self.strays(_LINE_CHUNK, signs, piece, np.array(lines, np.int32))
+            if _for_reducing(strays, _LINE_CHUNK).any():
+                return False
+        for error, at in worst:
+            self.tally.add_counts(np.array([error]), error, BINADE * len(signs))
+            self.tally.add_binade(chunk.binade, float(error))
+            self.tally.add_worst(float(error), at)
+        return True
+
+    def record(self, chunk: Chunk, size: int, targets: Callable[[], Sequence[Target]]) -> None:
+        judged = not self.limit < chunk.first < INFINITY
+        if not judged and self.terms.peak is None:
+            return
+        wanted = targets() if judged else [None] * len(self.parts)
+        fields, tally = np.array(chunk[:3], np.int32), self.tally
+        for i, errors in enumerate(self.errors(size, chunk.signs, fields, wanted)):
+            errors = _for_reducing(errors, chunk.length)
+            if _record(tally, chunk, errors, chunk.signs, judged):
+                continue
+            tally.asymmetric = (tally.asymmetric or 0) + int((errors != errors).sum())
+            y, symmetry = (
+                self._results(size, chunk.signs, fields)[i],
+                self._symmetries(chunk.signs)[i],
+            )
+            halves = float32_errors.errors_by_sign(y, wanted[i], self.terms, symmetry)
+            for sign, half in zip(chunk.signs, halves, strict=True):
+                _record(tally, chunk, _for_reducing(half, chunk.length), (sign,), judged)
+
+
+def _targets(parts: Sequence[Reference], chunk: Chunk, size: int) -> list[Target]:
+    with jax.enable_x64(True):
+        return [_target(part, chunk, size) for part in parts]
 
 
 def run(
@@ -218,28 +214,23 @@ def run(
     parts: Sequence[Reference],
     chunks: Iterable[Chunk],
     progress: Callable[[int], Any] = lambda done: None,
+    fused: bool = False,
 ) -> list[Tally]:
-    """One tally for each candidate. `progress` is told of each chunk's number of inputs."""
-    tallies = [Tally() for _ in candidates]
-    limits = [_magnitude(candidate.terms.limit, -1) for candidate in candidates]
-    chunk_size = functools.cache(_chunk_size)
-    for chunk in chunks:
-        x = _inputs(np.array(chunk[:3], np.int32), chunk_size(chunk.step), chunk.signs)
-        targets: dict[int, Target] = {}
-        for (fn, terms), limit, tally in zip(candidates, limits, tallies, strict=True):
-            beyond = limit < chunk.first < INFINITY
-            if beyond and terms.peak is None:
-                continue
-            if len(chunk.signs) == 2 and tally.asymmetric is None:
-                tally.asymmetric = 0
-            for i, result in enumerate(judge.checked_results(fn(x), x, len(parts))):
-                y = result if isinstance(result, Array) else jnp.asarray(result)
-                if beyond:
-                    _judge(tally, chunk, y, None, terms, parts[i])
-                elif not _record_plateau(tally, chunk, x, y, parts[i]):
-                    if i not in targets:
-                        with jax.enable_x64(True):
-                            targets[i] = _target(parts[i], chunk, x)
-                    _judge(tally, chunk, y, targets[i], terms, parts[i])
-        progress(chunk.length * len(chunk.signs))
-    return tallies
+    """One tally for each candidate. `progress` is told of each chunk's number of inputs.
+
+    Candidates are called as they are, unless `fused` lets them be traced.
+    """
+    runners = [_Runner(candidate, parts, fused) for candidate in candidates]
+    chunk_size = functools.cache(float32_chunks.chunk_size)
+    for group in float32_chunks.by_binade(chunks):
+        for runner in runners if group[0].signs[1:] else ():
+            runner.tally.asymmetric = runner.tally.asymmetric or 0
+        whole = sum(chunk.length for chunk in group) == BINADE
+        left = [runner for runner in runners if not (whole and runner.record_line(group[0]))]
+        for chunk in group:
+            size = chunk_size(chunk.step)
+            targets = functools.cache(functools.partial(_targets, parts, chunk, size))
+            for runner in left:
+                runner.record(chunk, size, targets)
+            progress(chunk.length * len(chunk.signs))
+    return [runner.tally for runner in runners]

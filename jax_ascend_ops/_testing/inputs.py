@@ -71,7 +71,7 @@ def _facts(name: str) -> known.Known:
 def edge_cases(name: str) -> ulp.Floats:
     """The float64 inputs that no random sample would hit, in both signs."""
     info = np.finfo(np.float64)
-    marks = np.array([*_LANDMARKS, 1e7, 1.5, 2.0**52, 2.0**53, info.tiny])
+    marks = np.array([*_LANDMARKS, *_facts(name).landmarks, 1e7, 1.5, 2.0**52, 2.0**53, info.tiny])
     groups = [
         np.array([0.0, info.smallest_subnormal, info.max, np.inf, np.nan]),
         (marks.view(np.int64) + np.arange(-4, 5)[:, None]).view(np.float64).ravel(),
@@ -99,7 +99,8 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
 
     reach = _facts(name).reach
     fifth, tenth = count // 5, count // 10
-    centres = rng.choice([mark for mark in _LANDMARKS if low <= mark <= high], tenth)
+    marks = (*_LANDMARKS, *_facts(name).landmarks)
+    centres = rng.choice([mark for mark in marks if low <= mark <= high], tenth)
     offsets = np.ldexp(rng.random(tenth) - 0.5, -rng.integers(0, 52, tenth))
     offsets = np.where(centres == high, -abs(offsets), offsets)
     offsets = np.where(centres == low, abs(offsets), offsets)
@@ -111,4 +112,19 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
     ]
     groups.append(log_uniform(2.0**-3, 8.0, count - sum(group.size for group in groups)))
     x = np.concatenate(groups)
-    return x * rng.choice([-1.0, 1.0], count) if low < 0 else x
+    return np.where((rng.random(count) < 0.5) & (-x >= low), -x, x)
+
+
+@np.errstate(all="ignore")
+def operands(name: str, count: int, dtype: npt.DTypeLike, seed: int = 0) -> tuple[np.ndarray, ...]:
+    """`count` seeded pairs for an operator of two arguments: special, hard, typical and any."""
+    rng, info = np.random.default_rng(seed), jnp.finfo(dtype)
+    marks = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, info.max, np.inf, np.nan]
+    special = np.array([float(mark) * sign for mark in marks for sign in (1, -1)])
+    groups = [np.array(np.meshgrid(special, special)).reshape(2, -1)[:, : count // 2]]
+    if hard_pairs := _facts(name).hard_pairs:
+        groups.append(np.array(hard_pairs(rng, count // 8, info)))
+    groups.append(rng.uniform(*_table.OPERATORS[name].typical, (2, count // 4)))
+    exponents = rng.integers(info.minexp - info.nmant, info.maxexp, (2, count))
+    groups.append(np.ldexp(rng.uniform(-2, 2, (2, count)), exponents))
+    return tuple(np.concatenate(groups, axis=1)[:, :count].astype(dtype))

@@ -48,16 +48,16 @@ def spell_error(error: float) -> str:
 
 
 @np.errstate(all="ignore")
-def exact_values(reference: Reference, x: np.ndarray) -> ulp.Exact:
+def exact_values(reference: Reference, x: np.ndarray, *others: np.ndarray) -> ulp.Exact:
     """The true values at a flat array, well enough to round each correctly to its dtype."""
-    wide = ulp.widen(x)
+    wide = [ulp.widen(operand) for operand in (x, *others)]
     if x.dtype == np.float64:
-        return references.precise_values(reference, wide)
-    high, tail = references.screened(reference, wide), np.zeros(x.size)
+        return references.precise_values(reference, *wide)
+    high, tail = references.screened(reference, *wide), np.zeros(x.size)
     units = np.abs(np.ldexp(high, -ulp.unit_exponent(high, x.dtype)))
     close = np.abs(units % 1 - 0.5) < reference.screen_error * units
     close &= units < 2.0 ** (jnp.finfo(x.dtype).nmant + 1)
-    high[close], tail[close] = references.precise_values(reference, wide[close])
+    high[close], tail[close] = references.precise_values(reference, *(v[close] for v in wide))
     return ulp.Exact(high, tail)
 
 
@@ -107,10 +107,13 @@ def checked_results(result: Any, x: Any, count: int) -> tuple[Any, ...]:
     return results
 
 
-def evaluate(fn: Callable[[jax.Array], Any], x: np.ndarray, count: int) -> list[np.ndarray]:
+def evaluate(
+    fn: Callable[..., Any], x: np.ndarray, count: int, *others: np.ndarray
+) -> list[np.ndarray]:
     """The flattened results of `fn`; 64-bit types are enabled if `x` needs them."""
     with jax.enable_x64(x.dtype == np.float64 or jax.enable_x64.value):
-        return [np.asarray(y).ravel() for y in checked_results(fn(jnp.asarray(x)), x, count)]
+        results = fn(*map(jnp.asarray, (x, *others)))
+        return [np.asarray(y).ravel() for y in checked_results(results, x, count)]
 
 
 def assert_ulp(
@@ -135,7 +138,7 @@ def assert_ulp(
       AssertionError: Shows the worst inputs, with what was got and what was wanted.
     """
     __tracebackhide__ = True
-    parts = references.resolve(reference)
+    parts = references.resolve_unary(reference)
     if not max_ulp >= 0:
         raise ValueError(f"max_ulp must be zero or more, not {max_ulp}")
     x = np.asarray(x)

@@ -33,8 +33,8 @@ class Reference:
       screen_error: A bound on the relative error of `screen`; 0 if it is exact.
     """
 
-    screen: Callable[[jax.Array], Any]
-    precise: Callable[[float], Any]
+    screen: Callable[..., Any]
+    precise: Callable[..., Any]
     screen_error: float = 2.0**-44
 
 
@@ -55,26 +55,28 @@ class BuiltIn(Reference):
 
 
 def _on_host(screen: known.Screen) -> known.Screen:
-    return lambda x: screen(np.asarray(x))
+    return lambda *operands: screen(*map(np.asarray, operands))
 
 
 @functools.cache
 def _built_in(name: str) -> Reference:
-    operator, facts = _table.UNARY[name], known.KNOWN[name]
+    operator, facts = _table.OPERATORS[name], known.KNOWN[name]
     assert facts.screen
     return BuiltIn(
         _on_host(facts.screen),
-        lambda x: facts.precise(_mpfr(), x),
-        0.0 if operator.exact else known.RELATIVE_ERROR,
+        lambda *operands: facts.precise(_mpfr(), *operands),
+        0.0 if operator.exact else facts.screen_error,
         operator.symmetry,
-        tuple(each._replace(screen=_on_host(each.screen)) for each in facts.shortcuts),
+        tuple(
+            each._replace(screen=_on_host(each.screen or facts.screen)) for each in facts.shortcuts
+        ),
         facts.bulk,
     )
 
 
 def part_names(name: str) -> tuple[str, ...]:
-    """The operator that each result of the one-argument operator `name` approximates."""
-    return tuple(part.name for part in _table.operator_named(name, _table.UNARY).results)
+    """The operator that each result of the operator `name` approximates."""
+    return tuple(part.name for part in _table.operator_named(name, _table.IN_ULP).results)
 
 
 def precise_results(name: str, context: Any, *operands: Any) -> list[Any]:
@@ -97,10 +99,19 @@ def resolve(reference: str | Reference) -> tuple[Reference, ...]:
     return tuple(map(_built_in, part_names(reference)))
 
 
+def resolve_unary(reference: str | Reference) -> tuple[Reference, ...]:
+    """The same, refusing an operator that takes two arguments."""
+    if isinstance(reference, str):
+        _table.operator_named(reference, _table.UNARY)
+    return resolve(reference)
+
+
 def may_flush(name: str, dtype: npt.DTypeLike) -> bool:
     """Whether the contract lets the operator return zero for a subnormal result."""
     if np.dtype(dtype) not in (jnp.bfloat16, np.float32, np.float64):
         return False
+    if name not in _table.UNARY:
+        return True
     small = np.array([2.0**-100])
     return not any(np.isclose(screened(part, small) / small, 1)[0] for part in resolve(name))
 
@@ -117,17 +128,17 @@ def screen_on_device(reference: Reference, x: jax.Array) -> jax.Array:
     return values
 
 
-def screened(reference: Reference, x: ulp.Floats) -> ulp.Floats:
+def screened(reference: Reference, x: ulp.Floats, *others: ulp.Floats) -> ulp.Floats:
     """The screen's values for a flat array, padded so that few shapes are ever compiled."""
     if isinstance(reference, BuiltIn):  # NumPy will do, and JAX's buffers fragment glibc's heap.
         with np.errstate(all="ignore"):
-            return np.array(reference.screen(x), np.float64)
+            return np.array(reference.screen(x, *others), np.float64)
     padded = np.resize(x, max(4096, 1 << (x.size - 1).bit_length()))
     with jax.enable_x64(True), jax.debug_nans(False), jax.debug_infs(False):
         return np.array(screen_on_device(reference, jnp.asarray(padded)))[: x.size]
 
 
-def precise_values(reference: Reference, x: ulp.Floats) -> ulp.Exact:
+def precise_values(reference: Reference, x: ulp.Floats, *others: ulp.Floats) -> ulp.Exact:
     """The precise values for a flat array."""
     high, tail = np.empty(x.size), np.empty(x.size)
     with contextlib.ExitStack() as stack:
@@ -137,7 +148,8 @@ def precise_values(reference: Reference, x: ulp.Floats) -> ulp.Exact:
             stack.enter_context(mpmath.workprec(_PRECISION))
         for start in range(0, x.size, _BATCH):
             batch = slice(start, start + _BATCH)
-            high[batch], tail[batch] = _split(list(map(reference.precise, x[batch].tolist())))
+            columns = (operand[batch].tolist() for operand in (x, *others))
+            high[batch], tail[batch] = _split(list(map(reference.precise, *columns)))
     return ulp.Exact(high, tail)
 
 

@@ -21,6 +21,7 @@ def tally_inputs(
     x: np.ndarray,
     exacts: Sequence[ulp.Exact],
     tallies: Sequence[Tally],
+    *others: np.ndarray,
 ) -> None:
     """Adds each candidate's errors at `x` to its tally; `exacts` has one entry for each result."""
     ideals = [ulp.nearest(exact, x.dtype) for exact in exacts]
@@ -29,15 +30,15 @@ def tally_inputs(
         for ideal, exact in zip(ideals, exacts, strict=True)
     ]
     for (fn, terms), tally in zip(candidates, tallies, strict=True):
-        results = judge.evaluate(fn, x, len(exacts))
+        results = judge.evaluate(fn, x, len(exacts), *others)
         for got, exact, ideal, rounding in zip(results, exacts, ideals, roundings, strict=True):
             # Most results are the ideal ones, whose errors are known already.
             wide, error = ulp.widen(got), rounding.copy()
-            other = np.flatnonzero((wide != ideal) | (wide == 0))
-            subset = ulp.Exact(exact.high[other], exact.tail[other])
-            error[other] = judge.errors(got[other], subset, terms.allow_flush)
+            odd = np.flatnonzero((wide != ideal) | (wide == 0))
+            subset = ulp.Exact(exact.high[odd], exact.tail[odd])
+            error[odd] = judge.errors(got[odd], subset, terms.allow_flush)
             error, counted = terms.apply(x, got, error)
-            tally.add(x[counted], error[counted])
+            tally.add(x[counted], error[counted], *(other[counted] for other in others))
 
 
 def narrow_tallies(
@@ -91,7 +92,7 @@ def sweep(
       stride: Tries one bit pattern in this many. An odd stride varies the low bits too.
       allow_flush: Whether zero is accepted where the true value is below the normal range.
     """
-    parts = references.resolve(reference)
+    parts = references.resolve_unary(reference)
     dtype = ulp.float_dtype(dtype, "dtype")
     if dtype == np.float64:
         raise ValueError("float64 has too many values to sweep; give a sample to assert_ulp")

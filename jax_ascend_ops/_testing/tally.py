@@ -58,6 +58,7 @@ class Tally:
     def __init__(self) -> None:
         self.max_ulp = -1.0
         self.worst_input = math.nan
+        self.worst_others: tuple[float, ...] = ()  # The operands after the first.
         self.count = 0
         self.over = dict.fromkeys(EDGES, 0)
         self.by_binade: dict[int, float] = {}
@@ -74,16 +75,16 @@ class Tally:
     def add_binade(self, binade: int, largest: float) -> None:
         self.by_binade[binade] = max(largest, self.by_binade.get(binade, 0.0))
 
-    def add_worst(self, error: float, x: float) -> None:
+    def add_worst(self, error: float, x: float, *others: float) -> None:
         if error > self.max_ulp:
-            self.max_ulp, self.worst_input = error, x
+            self.max_ulp, self.worst_input, self.worst_others = error, x, others
 
-    def add(self, x: np.ndarray, errors: ulp.Floats) -> None:
+    def add(self, x: np.ndarray, errors: ulp.Floats, *others: np.ndarray) -> None:
         """Takes in the errors at any inputs."""
         if x.size == 0:
             return
         info, wide, worst = jnp.finfo(x.dtype), ulp.widen(x), errors.argmax()
-        self.add_worst(float(errors[worst]), float(wide[worst]))
+        self.add_worst(float(errors[worst]), float(wide[worst]), *(float(v[worst]) for v in others))
         self.add_counts(errors, errors[worst])
         lowest = info.minexp - 1
         binades = np.frexp(np.maximum(np.abs(wide), float(info.tiny) / 2))[1] - 1
@@ -93,7 +94,7 @@ class Tally:
             self.add_binade(lowest + index, float(largest[index]))
 
     def merge(self, other: "Tally") -> None:
-        self.add_worst(other.max_ulp, other.worst_input)
+        self.add_worst(other.max_ulp, other.worst_input, *other.worst_others)
         self.count += other.count
         for edge, count in other.over.items():
             self.over[edge] += count

@@ -39,7 +39,7 @@ def _half_turn_table() -> np.ndarray:
     return np.array(rows).T
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def wave(phase: float, x: Array) -> Array:
     """sin(x + π·phase), strictly inside (-1, 1), for |x| ≥ 1."""
     exponent = (lax.bitcast_convert_type(x, jnp.int64) >> 52).astype(jnp.int32) & 0x7FF

@@ -4,15 +4,16 @@ Every tile has its true length, so nothing is padded. Equal blocks share a loop,
 at most three lengths of block (big, small, last), so a program holds at most six copies of the
 function, however many cores and tiles there are.
 
-There are two walks. `map_tiles` nests `lax.map` and joins what it stacks. That costs several
-copies of the array, but transposes to the same loops, so it serves users' functions. An
-operator does too little arithmetic to hide those copies and has its own derivative rule, so
-`run_operator` writes each tile straight into the result.
+`map_tiles` nests `lax.map` and joins what it stacks. That costs several copies of the array, but
+transposes to the same loops, so it serves users' functions. An operator does too little arithmetic
+to hide those copies and has its own derivative rule, so `run_operator` avoids them: it runs the
+equal blocks side by side, or writes each tile straight into the result.
 """
 
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,12 +22,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_ascend_ops._tiling.chips import Soc
-from jax_ascend_ops._tiling.planning import Block, plan
+from jax_ascend_ops._tiling.planning import Block, Plan, plan
 from jax_ascend_ops._tiling.schemes import Scheme
 
 PyTree = Any
 Arrays = list[jax.Array]
 
+# jax 0.10 gives each part of a concatenation a temporary, and copies it.
+FUSES_JOINS = jax.__version_info__ >= (0, 12)
 _NATIVE_FLOATS = (jnp.float16, jnp.float32, jnp.float64)
 
 
@@ -59,50 +62,80 @@ def checked_size(arrays: Sequence[jax.Array], user: str) -> int:
 
 
 def run_operator(fn: Callable[..., PyTree], scheme: Scheme, soc: Soc, *arrays: jax.Array) -> PyTree:
-    """Applies elementwise `fn` to equally shaped arrays as `soc` would run operator `name`.
+    """Applies elementwise `fn`, which broadcasts, in the blocks into which `soc` splits it.
 
     Not for differentiating: it belongs inside the primal of a `custom_jvp`.
     """
-    arrays = jnp.broadcast_arrays(*arrays)
-    first = arrays[0]
-    tiling = plan("", scheme, checked_size(arrays, "soc"), first.dtype, soc)
-    tile_size = tiling.tile_size
-    flat = [array.ravel() for array in arrays]
-    if tiling.size <= tile_size and len(tiling.blocks) <= 1:
-        return jax.tree.map(lambda y: y.reshape(first.shape), fn(*flat))
+    shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
+    tiling = plan("", scheme, checked_size(arrays, "soc"), arrays[0].dtype, soc)
+    if tiling.size <= tiling.tile_size and len(tiling.blocks) <= 1:
+        return fn(*arrays)
     if tiling.size > jnp.iinfo(jax.dtypes.canonicalize_dtype(int)).max:
         raise ValueError(f"soc needs jax_enable_x64 to index {tiling.size} elements")
 
-    fn = jax.jit(fn)  # Traced once for each length of tile.
-    types, tree = jax.tree.flatten(jax.eval_shape(fn, *(x[:tile_size] for x in flat)))
+    fn = jax.jit(fn)  # Traced once for each length.
+    types = jax.eval_shape(fn, *arrays)
+    alone = len(jax.tree.leaves(types)) == 1 and all(x.size == tiling.size for x in arrays)
+    if alone and FUSES_JOINS:
+        results = _side_by_side(fn, tiling, [x.ravel() for x in arrays])
+    else:
+        results = _tile_by_tile(fn, tiling, arrays, shape, types)
+    return jax.tree.map(lambda y: y.reshape(shape), results)
 
-    def run_tile(size: int, results: Arrays, start: jax.Array) -> Arrays:
-        tiles = [lax.dynamic_slice(x, [start], [size], allow_negative_indices=False) for x in flat]
-        return [
-            lax.dynamic_update_slice(result, _widen(y), [start], allow_negative_indices=False)
-            for result, y in zip(results, jax.tree.leaves(fn(*tiles)), strict=True)
-        ]
 
-    def run_block(size: int, results: Arrays, offset: jax.Array) -> Arrays:
-        whole = size - size % tile_size
+def _side_by_side(fn: Callable[..., PyTree], tiling: Plan, arrays: Arrays) -> PyTree:
+    """All the equal blocks at once, as the cores run them. One loop, so no tile is ever held."""
+    parts = []
+    for start, stop, size in _groups(tiling.blocks):
+        blocks = [x[start:stop].reshape(-1, size) for x in arrays]
+        rows = lax.map(lambda block: fn(*block), blocks, batch_size=(stop - start) // size)
+        parts.append(jax.tree.map(jnp.ravel, rows))
+    return _join(parts)
+
+
+def _tile_by_tile(
+    fn: Callable[..., PyTree],
+    tiling: Plan,
+    arrays: Sequence[jax.Array],
+    shape: tuple[int, ...],
+    types: PyTree,
+) -> PyTree:
+    # Under `vmap` or `shard_map`, a reference must vary wherever an operand does.
+    nowhere = functools.reduce(operator.or_, ((x != x).ravel()[0] & False for x in arrays))
+    results = [
+        jax.new_ref(_widen(jnp.where(nowhere, *[jnp.zeros(tiling.size, y.dtype)] * 2)))
+        for y in jax.tree.leaves(types)
+    ]
+
+    def run_tile(size: int, start: jax.Array) -> None:
+        tiles = fn(*(_tile(x, shape, start, size) for x in arrays))
+        for result, y in zip(results, jax.tree.leaves(tiles), strict=True):
+            result[jax.ds(start, size)] = _widen(y)
+
+    def run_block(size: int, offset: jax.Array) -> None:
+        whole = size - size % tiling.tile_size
         if whole:
-            starts = offset + jnp.arange(0, whole, tile_size)
-            results = _map_into(functools.partial(run_tile, tile_size), results, starts)
-        return run_tile(size - whole, results, offset + whole) if whole < size else results
+            starts = offset + jnp.arange(0, whole, tiling.tile_size)
+            lax.map(functools.partial(run_tile, tiling.tile_size), starts)
+        if whole < size:
+            run_tile(size - whole, offset + whole)
 
-    results = [_widen(jnp.zeros_like(flat[0], y.dtype)) for y in types]
-    for group in _groups(tiling.blocks):
-        offsets = jnp.arange(group.start, group.stop, group.block_size)
-        results = _map_into(functools.partial(run_block, group.block_size), results, offsets)
-    leaves = [_narrow(y, like).reshape(first.shape) for y, like in zip(results, types, strict=True)]
-    return jax.tree.unflatten(tree, leaves)
+    for start, stop, size in _groups(tiling.blocks):
+        lax.map(functools.partial(run_block, size), jnp.arange(start, stop, size))
+    filled = jax.tree.unflatten(jax.tree.structure(types), map(jax.freeze, results))
+    return jax.tree.map(_narrow, filled, types)
 
 
-def _map_into(
-    step: Callable[[Arrays, jax.Array], Arrays], results: Arrays, starts: jax.Array
-) -> Arrays:
-    """The scan that `lax.map` is, with each step updating `results` in place of stacking."""
-    return lax.scan(lambda carry, start: (step(carry, start), None), results, starts)[0]
+def _tile(x: jax.Array, shape: tuple[int, ...], start: jax.Array, size: int) -> jax.Array:
+    """A tile of `x` as if it were broadcast to `shape` and flattened, which would fill memory."""
+    if x.size == math.prod(shape):
+        return lax.dynamic_slice(x.ravel(), [start], [size], allow_negative_indices=False)
+    position, index, stride = start + lax.iota(start.dtype, size), jnp.zeros(size, start.dtype), 1
+    for own, full in zip(x.shape[::-1], shape[::-1], strict=False):
+        if own > 1:
+            index, stride = index + lax.rem(position, start.dtype.type(full)) * stride, stride * own
+        position = lax.div(position, start.dtype.type(full))
+    return x.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def map_tiles(

@@ -1,0 +1,51 @@
+"""The bell curve and the area of its tail, both accurate until they underflow."""
+
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_ascend_ops._arithmetic import bits, constants, exponential
+from jax_ascend_ops._arithmetic.exponential import Power
+from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+
+
+def _tail_fit(name: str, pivot: int, limit: float, *grades: str) -> tuple[Fit, int, float]:
+    """(a + c) · e^(a²) · erfc a, which is nearly linear in t = (a - c) / (a + c)."""
+    a = f"({pivot}*(1+x)/(1-x))"
+    function = f"{2 * pivot}/(1-x)*exp({a}^2)*erfc({a})"
+    reach = round((limit - pivot) / (limit + pivot) + 1e-4, 4)
+    return Fit(name, function, reach, -1.0, None, grades, slack_by_grade=BARELY), pivot, limit
+
+
+# Beyond the limit, the bell rounds to zero even times a².
+_TAILS = {
+    np.dtype(np.float32): _tail_fit("erfc", 2, 10.6, "single", "single_pair", "half", "double"),
+    np.dtype(np.float64): _tail_fit("erfc_far", 3, 27.6, "double_pair"),
+}
+
+
+class Bell:
+    """e^(-x² / spread) as `mantissa` times `power`. The spread is 1 for erf, 2 for statistics."""
+
+    def __init__(self, arithmetic: Arithmetic, x: Array, spread: int) -> None:
+        self.arithmetic, self.root = arithmetic, constants.root(Fraction(spread))
+        self.fit, self.pivot, limit = _TAILS[x.dtype]
+        self.a = bits.at_most(abs(x), limit * float(self.root))
+        a = arithmetic.with_bits_to_spare().exactly(self.a)
+        self.mantissa, self.power = exponential.exp(arithmetic, (a * a).scaled(-1 / spread))
+
+    def tail_ratio(self) -> Number:
+        """erfc(|x| / √spread), over the bell's height and over √spread."""
+        pivot = self.pivot * self.root
+        inverse = 1 / (self.arithmetic.exactly(self.a) + pivot)
+        return inverse * self.arithmetic.polynomial(self.fit, 1 - inverse * (2 * pivot))
+
+    def mirrored(self, ratio: Number, total: float, condition: Array) -> tuple[Number, Power]:
+        """The bell times `ratio`, or where `condition` holds, `total` less that."""
+        signed = (self.mantissa * ratio).scaled(jnp.where(condition, -self.power.value, 1.0))
+        start = self.arithmetic.exactly(self.arithmetic.either(condition, total, 0))
+        return start.plus_smaller(signed), self.power.unless(condition)

@@ -1,0 +1,42 @@
+"""The logistic function σ(g) = e^g / (1 + e^g), and the ramps x · σ(g) that are made of it."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_ascend_ops._arithmetic import bits, exponential
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+
+SATURATED = 45.0  # From here on σ, and the slope of g · σ(g), round to 1 even in float64.
+
+
+class Logistic:
+    """σ(g) as `share` times `power`, so that a product with it underflows only as a whole."""
+
+    def __init__(self, arithmetic: Arithmetic, g: Number) -> None:
+        """g lies between -`exponential.far` and `SATURATED`."""
+        self.arithmetic = arithmetic
+        mantissa, self.power = exponential.exp(arithmetic, g)
+        self.total = mantissa.scaled(self.power.value) + 1
+        self.share = mantissa / self.total
+
+    def times(self, x: Array) -> Scaled:
+        return self.power.times(self.share * self.arithmetic.exactly(x))
+
+    def slope(self) -> Scaled:
+        """σ(g) · σ(-g), for g ≤ 0."""
+        return self.power.times(self.share / self.total)
+
+    def ramp_slope(self, lever: Number) -> Scaled:
+        """The slope of x · σ(g(x)), where `lever` is x · g′(x)."""
+        return self.power.times(self.share * ((self.total + lever) / self.total))
+
+
+def in_range(x: Array) -> Array:
+    return bits.within(x, -exponential.far(x), SATURATED)
+
+
+def ramp_edges(y: Array, x: Array) -> Array:
+    """A ramp is x for a large x, and x / 2 for a tiny one, whose low parts would underflow."""
+    tiny = abs(x) < 2.0 ** -(bits.precision(x.dtype) + 6)
+    return jnp.where(x > SATURATED, x, jnp.where(tiny, x * 0.5, y))

@@ -1,0 +1,114 @@
+"""erf, as one polynomial or two, and erfc, as the bell curve times a slowly varying factor."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, constants, gaussian, subnormals
+from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.numbers import Scaled
+from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+_NEAR = 1.25
+# A float32 holds the constant term, 2/√π, to only 24.2 bits.
+_SMALL = Fit(
+    "erf",
+    "erf(x)/x",
+    _NEAR,
+    None,
+    None,
+    ("single", "single_pair", "half", "double_pair"),
+    slack_by_grade={"single": 0.6},
+)
+# With bits to spare for its cancellation, one polynomial reaches to where erf rounds to 1.
+_WHOLE = Fit("erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=BARELY)
+# For each type: the fit beyond _NEAR, its centre, and where erf rounds to 1.
+_LARGE = {
+    np.dtype(np.float32): (
+        Fit("erf_large", "erf(x+5/2)", 1.5, -1.25, None, ("single", "single_pair", "half")),
+        2.5,
+        4.0,
+    ),
+    np.dtype(np.float64): (
+        Fit("erf_far", "erf(x+7/2)", 2.5, -2.25, None, ("double_pair",)),
+        3.5,
+        6.0,
+    ),
+}
+
+
+def _erf(arithmetic: Arithmetic, a: Array) -> Scaled:
+    fit, centre, limit = _LARGE[a.dtype]
+    # Near the bottom of the range erf is linear. Magnified, a subnormal is not read as zero.
+    lift = 2 * bits.precision(a.dtype)
+    raised, low = subnormals.lifted(a, lift)
+    raised = bits.at_most(raised, limit)
+    x = arithmetic.exactly(raised)
+    if arithmetic.roomy:
+        y = arithmetic.odd_polynomial(_WHOLE, x)
+    else:
+        # Rounding a - centre, below half of the centre, moves erf by far less than an ULP.
+        large = arithmetic.polynomial(fit, arithmetic.exactly(raised - centre))
+        y = large.where(a > _NEAR, arithmetic.odd_polynomial(_SMALL, x))
+    return Scaled(y, [arithmetic.either(low, 2.0**-lift, 1)])
+
+
+def _erf_edges(y: Array, a: Array) -> Array:
+    return jnp.where(a >= _LARGE[a.dtype][2], 1.0, bits.at_most(y, 1.0))
+
+
+def _erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
+    bell = gaussian.Bell(arithmetic, x, 1)
+    mantissa, power = bell.mirrored(bell.tail_ratio(), 2, x < 0)
+    return power.times(mantissa)
+
+
+def _slope(arithmetic: Arithmetic, a: Array) -> Scaled:
+    bell = gaussian.Bell(arithmetic, a, 1)
+    return bell.power.times(bell.mantissa * constants.root(4 / constants.PI))
+
+
+ERF = Operator(
+    name="erf",
+    formula=_erf,
+    edges=_erf_edges,
+    partials=(lambda at, t: t * at(_SLOPE),),
+    symmetry="odd",
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(-4, 4),
+    peak=1.0,
+    stands_for=lax.erf_p,
+)
+ERFC = Operator(
+    name="erfc",
+    formula=_erfc,
+    partials=(lambda at, t: t * -at(_SLOPE),),
+    shortcuts=(ROUGH_DOUBLE,),
+    typical=(-4, 9),
+    peak=2.0,
+    stands_for=lax.erfc_p,
+)
+_SLOPE: Function = Function(
+    name="erf_slope",
+    formula=_slope,
+    partials=(lambda at, t: t * times(-2, finite(at.x) * at.y),),
+    symmetry="even",
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+
+
+@public(ERF)
+def erf(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The error function of `x`, which never exceeds 1 in size."""
+    return call(ERF, mode, soc, x)
+
+
+@public(ERFC)
+def erfc(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """1 - erf(x), which keeps its relative accuracy until it underflows."""
+    return call(ERFC, mode, soc, x)

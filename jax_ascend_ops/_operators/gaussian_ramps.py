@@ -1,0 +1,151 @@
+"""gelu: x · Φ(x), and the usual stand-in x · σ(g), where g = √(8/π) · (x + 0.044715 x³)."""
+
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, constants, gaussian, logistic
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    ROUGH_DOUBLE,
+    SINGLE,
+    WITHOUT_SPARE_BITS,
+    Arithmetic,
+)
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators.hyperbolic_tangent import TANH
+
+_LINEAR = constants.root(8 / constants.PI)
+_CUBIC = _LINEAR * Fraction(44715, 10**6)
+_HEIGHT = constants.root(1 / (2 * constants.PI))
+_HALF_ROOT = constants.root(Fraction(1, 2))
+
+
+def _in_range(x: Array) -> Array:
+    """So that g stays in the logistic function's range."""
+    return bits.within(x, -23.0 if x.dtype == np.float64 else -11.0, 7.5)
+
+
+def _cubic(arithmetic: Arithmetic, x: Array, weight: int) -> Number:
+    """g, or with a weight of 3, x · g′."""
+    number = arithmetic.exactly(_in_range(x))
+    return number * (number * number * (weight * _CUBIC) + _LINEAR)
+
+
+def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
+    return logistic.Logistic(arithmetic, _cubic(arithmetic.with_bits_to_spare(), x, 1))
+
+
+def _gelu(arithmetic: Arithmetic, x: Array) -> Scaled:
+    return _logistic(arithmetic, x).times(bits.within(x, -23.0, logistic.SATURATED))
+
+
+def _steepness(at: Point) -> tuple[Array, Array, Array]:
+    """x, g′ and tanh(g / 2), where x stops at a size at which σ′(g) is zero."""
+    x = jnp.clip(at.x, -25, 25) if at.x.dtype.itemsize > 2 else jnp.clip(at.x, -11, 11)
+    square = x * x
+    half_g = x * (times(float(_CUBIC / 2), square) + float(_LINEAR / 2))
+    return x, times(float(3 * _CUBIC), square) + float(_LINEAR), at(TANH, half_g)
+
+
+def _curvature(at: Point, t: Array) -> Array:
+    x, rise, bend = _steepness(at)
+    factor = rise * (2 - x * rise * bend) + times(float(6 * _CUBIC), x * x)
+    return t * (at(_BELL) * factor)
+
+
+def _bell_partial(at: Point, t: Array) -> Array:
+    _, rise, bend = _steepness(at)
+    return t * -(at.y * rise * bend)
+
+
+GELU = Operator(
+    name="gelu",
+    formula=_gelu,
+    edges=logistic.ramp_edges,
+    partials=(lambda at, t: t * at(_SLOPE),),
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-5, 5),
+)
+_SLOPE: Function = Function(
+    name="gelu_slope",
+    formula=lambda arithmetic, x: _logistic(arithmetic, x).ramp_slope(_cubic(arithmetic, x, 3)),
+    partials=(_curvature,),
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+_BELL: Function = Function(  # σ′(g). Rounding g first would cost a hundred ULP in the tails.
+    name="gelu_bell",
+    formula=lambda arithmetic, a: _logistic(arithmetic, -a).slope(),
+    partials=(_bell_partial,),
+    symmetry="even",
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+
+
+def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Scaled:
+    bell = gaussian.Bell(arithmetic, x, 2)
+    mantissa, power = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
+    return power.times(mantissa * arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED)))
+
+
+def _erf_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
+    """Φ(x) + x · φ(x), whose values at x and -x add up to 1."""
+    bell = gaussian.Bell(arithmetic, x, 2)
+    ratio = bell.tail_ratio() * _HALF_ROOT - arithmetic.exactly(bell.a) * _HEIGHT
+    mantissa, power = bell.mirrored(ratio, 1, x > 0)
+    return power.times(mantissa)
+
+
+def _density(arithmetic: Arithmetic, a: Array) -> Scaled:
+    bell = gaussian.Bell(arithmetic, a, 2)
+    return bell.power.times(bell.mantissa * _HEIGHT)
+
+
+def _erf_curvature(at: Point, t: Array) -> Array:
+    x = jnp.clip(at.x, -50, 50)
+    return t * (at(_DENSITY) * (2 - x * x))
+
+
+GELU_ERF = Operator(
+    name="gelu_erf",
+    options={"approximate": False},
+    formula=_gelu_erf,
+    edges=logistic.ramp_edges,
+    partials=(lambda at, t: t * at(_ERF_SLOPE),),
+    shortcuts=(ROUGH_DOUBLE,),
+    typical=(-5, 5),
+)
+_ERF_SLOPE: Function = Function(
+    name="gelu_erf_slope",
+    formula=_erf_slope,
+    partials=(_erf_curvature,),
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+_DENSITY: Function = Function(
+    name="normal_density",
+    formula=_density,
+    partials=(lambda at, t: t * -(finite(at.x) * at.y),),
+    symmetry="even",
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+
+
+@public(GELU, GELU_ERF)
+def gelu(
+    x: ArrayLike, /, approximate: bool = True, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None
+) -> Array:
+    """The Gaussian error linear unit, rounded once and accurate in the negative tail.
+
+    It is x · Φ(x), or if `approximate`, as by default in `jax.nn`, the form that uses tanh. The
+    error bound is against the exact value of the chosen form.
+    """
+    if not isinstance(approximate, bool | np.bool_):
+        raise TypeError(f"approximate must be True or False, not {approximate!r}")
+    return call(GELU if approximate else GELU_ERF, mode, soc, x)

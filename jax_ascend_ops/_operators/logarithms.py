@@ -1,0 +1,123 @@
+"""log, log2 and log1p: take out a power of two, and approximate the logarithm of the rest."""
+
+import functools
+import math
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, constants, logarithm, subnormals
+from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
+from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+_LOG2 = Fit("log2", "log1p(x)/x/log(2)", constant_term=None, **logarithm.NEAR_ONE)  # type: ignore[arg-type]
+
+
+def _log(arithmetic: Arithmetic, x: Array) -> Number:
+    f, k = logarithm.split(bits.magnitude(x))
+    return logarithm.joined(arithmetic, arithmetic.exactly(f), k)
+
+
+def _log2(arithmetic: Arithmetic, x: Array) -> Number:
+    f, k = map(arithmetic.exactly, logarithm.split(bits.magnitude(x)))
+    return k.plus_smaller(arithmetic.odd_polynomial(_LOG2, f, f))
+
+
+def _edges(y: Array, x: Array) -> Array:
+    """As unsigned integers, the negative numbers and NaN all lie above infinity."""
+    word, infinity = bits.to_bits(x), bits.to_bits(np.asarray(np.inf, x.dtype))
+    y = jnp.where(word >= infinity, bits.nan_where(word != infinity, x), y)
+    return jnp.where(subnormals.is_zero(x), -np.inf, y)
+
+
+def _log1p(arithmetic: Arithmetic, x: Array) -> Number:
+    """With 1 + x = 2^k · (1 + f), f is x / 2^k + (2^-k - 1), so 1 + x itself is never rounded."""
+    k = logarithm.exponent_bits(x + 1)
+    share = bits.from_bits(bits.to_bits(x) - k, x.dtype)
+    scale = bits.at_least(bits.from_bits(bits.to_bits(np.ones((), x.dtype)) - k, x.dtype), 0.0)
+    # 2^-k - 1 rounds only where k is so large that the error is lost in k · ln 2.
+    f = arithmetic.exactly(arithmetic.widen(scale) - 1).plus_smaller(arithmetic.exactly(share))
+    return logarithm.joined(arithmetic, f, logarithm.as_float(k, x.dtype))
+
+
+def _log1p_edges(y: Array, x: Array) -> Array:
+    special = jnp.where(x == -1, -np.inf, bits.nan_where(x < 0, x))
+    return jnp.where((x > -1) & (x < np.inf), y, special)
+
+
+def _reciprocal(numerator: Fraction, arithmetic: Arithmetic, x: Array) -> Scaled:
+    """One plain division is accurate enough for a slope."""
+    raised, low = subnormals.normalized(bits.magnitude(x))
+    raised = bits.nan_where(bits.is_negative(x) & ~subnormals.is_zero(x), raised)
+    lift = 1 / jnp.finfo(x.dtype).smallest_normal
+    return Scaled(Plain(float(numerator) / raised), [jnp.where(low, lift, x.dtype.type(1))])
+
+
+def _slope(name: str, numerator: Fraction) -> Function:
+    return Function(
+        name=name,
+        formula=functools.partial(_reciprocal, numerator),
+        partials=(lambda at, t: t * (times(-1 / float(numerator), at.y) * at.y),),
+    )
+
+
+_LOG_SLOPE = _slope("log_slope", Fraction(1))
+_LOG2_SLOPE = _slope("log2_slope", 1 / constants.LN2)
+
+LOG = Operator(
+    name="log",
+    formula=_log,
+    edges=_edges,
+    partials=(lambda at, t: t * at(_LOG_SLOPE),),
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(0, 100),
+    domain=(0.0, math.inf),
+    stands_for=lax.log_p,
+)
+LOG2 = Operator(
+    name="log2",
+    formula=_log2,
+    edges=_edges,
+    partials=(lambda at, t: t * at(_LOG2_SLOPE),),
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(0, 100),
+    domain=(0.0, math.inf),
+    stands_for=getattr(lax, "log2_p", None),  # Not in jax 0.10.
+)
+LOG1P = Operator(
+    name="log1p",
+    formula=_log1p,
+    edges=_log1p_edges,
+    partials=(lambda at, t: t * at(_LOG_SLOPE, at.x + 1),),
+    like_x=True,
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(-1, 10),
+    domain=(-1.0, math.inf),
+    stands_for=lax.log1p_p,
+)
+
+
+@public(LOG)
+def log(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The natural logarithm of `x`, subnormals included; NaN below zero."""
+    return call(LOG, mode, soc, x)
+
+
+@public(LOG2)
+def log2(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """The logarithm of `x` to base 2, exact at powers of two; NaN below zero."""
+    return call(LOG2, mode, soc, x)
+
+
+@public(LOG1P)
+def log1p(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """log(1 + x), accurate near zero; NaN below -1."""
+    return call(LOG1P, mode, soc, x)

@@ -1,0 +1,80 @@
+"""sigmoid and silu, with slopes that stay accurate in both tails."""
+
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import logistic
+from jax_ascend_ops._arithmetic.numbers import Scaled
+from jax_ascend_ops._arithmetic.precisions import (
+    BARE_DOUBLE,
+    SINGLE,
+    WITHOUT_SPARE_BITS,
+    Arithmetic,
+)
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators.hyperbolic_tangent import TANH
+
+
+def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
+    return logistic.Logistic(arithmetic, arithmetic.exactly(logistic.in_range(x)))
+
+
+def _sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
+    parts = _logistic(arithmetic, x)
+    return parts.power.times(parts.share)
+
+
+def _silu_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
+    return _logistic(arithmetic, x).ramp_slope(arithmetic.exactly(logistic.in_range(x)))
+
+
+def _silu_curvature(at: Point, t: Array) -> Array:
+    x = finite(at.x)
+    return t * (at(_SIGMOID_SLOPE) * (2 - x * at(TANH, times(0.5, x))))
+
+
+SIGMOID = Operator(
+    name="sigmoid",
+    formula=_sigmoid,
+    partials=(lambda at, t: t * at(_SIGMOID_SLOPE),),
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-10, 10),
+    peak=1.0,
+    stands_for=lax.logistic_p,
+)
+_SIGMOID_SLOPE: Function = Function(
+    name="sigmoid_slope",
+    formula=lambda arithmetic, a: _logistic(arithmetic, -a).slope(),
+    partials=(lambda at, t: t * -(at.y * at(TANH, times(0.5, at.x))),),
+    symmetry="even",
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+SILU = Operator(
+    name="silu",
+    formula=lambda arithmetic, x: _logistic(arithmetic, x).times(logistic.in_range(x)),
+    edges=logistic.ramp_edges,
+    partials=(lambda at, t: t * at(_SILU_SLOPE),),
+    shortcuts=(SINGLE, BARE_DOUBLE),
+    typical=(-10, 10),
+)
+_SILU_SLOPE: Function = Function(
+    name="silu_slope",
+    formula=_silu_slope,
+    partials=(_silu_curvature,),
+    shortcuts=WITHOUT_SPARE_BITS,
+)
+
+
+@public(SIGMOID)
+def sigmoid(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """1 / (1 + e^-x). Its derivative stays accurate in both tails."""
+    return call(SIGMOID, mode, soc, x)
+
+
+@public(SILU)
+def silu(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """x · sigmoid(x), rounded once."""
+    return call(SILU, mode, soc, x)

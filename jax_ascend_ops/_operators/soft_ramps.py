@@ -1,0 +1,62 @@
+"""softplus and log_sigmoid: max(x, 0) + log(1 + e), where e = e^-|x| needs no reduction."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, exponential, logistic
+from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.numbers import Scaled
+from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators.sigmoids import SIGMOID
+
+# About 1/2, where the terms fall off fastest. Over e, so that the tail keeps its accuracy.
+_LOG1P = Fit("softplus", "log(3/2+x)/(1/2+x)", 0.5001, -0.5, None, slack_by_grade=BARELY)
+
+
+def _softplus(arithmetic: Arithmetic, x: Array) -> Scaled:
+    x = logistic.in_range(x)
+    mantissa, power = exponential.exp(arithmetic, arithmetic.exactly(-abs(x)))
+    centred = arithmetic.constant(-0.5).plus_smaller(mantissa.scaled(power.value))
+    bend = mantissa * arithmetic.polynomial(_LOG1P, centred)
+    rising = x > 0
+    line = arithmetic.exactly(bits.at_least(x, 0.0))
+    return power.unless(rising).times(line + bend.scaled(jnp.where(rising, power.value, 1.0)))
+
+
+def _log_sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
+    opposite = _softplus(arithmetic, -x)
+    return Scaled(-opposite.mantissa, opposite.factors)
+
+
+SOFTPLUS = Operator(
+    name="softplus",
+    formula=_softplus,
+    edges=lambda y, x: jnp.where(x > logistic.SATURATED, x, y),
+    partials=(lambda at, t: t * at(SIGMOID),),
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(-10, 10),
+)
+LOG_SIGMOID = Operator(
+    name="log_sigmoid",
+    formula=_log_sigmoid,
+    edges=lambda y, x: jnp.where(x < -logistic.SATURATED, x, y),
+    partials=(lambda at, t: t * at(SIGMOID, -at.x),),
+    shortcuts=WITHOUT_SPARE_BITS,
+    typical=(-10, 10),
+)
+
+
+@public(SOFTPLUS)
+def softplus(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """log(1 + e^x), rounded once."""
+    return call(SOFTPLUS, mode, soc, x)
+
+
+@public(LOG_SIGMOID)
+def log_sigmoid(x: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None) -> Array:
+    """log(sigmoid(x)), rounded once."""
+    return call(LOG_SIGMOID, mode, soc, x)

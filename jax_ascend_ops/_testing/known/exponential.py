@@ -1,0 +1,74 @@
+"""References for the exponentials, logarithms and error functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jax_ascend_ops._testing.known.facts import (
+    NAN_BELOW_ZERO,
+    TINY,
+    Known,
+    above,
+    below,
+    over,
+    signed,
+    under,
+)
+from jax_ascend_ops._testing.waves import BELOW_ONE
+
+
+def _power(screen: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: np.where(x < 0, under(screen(x), 1), screen(x))
+
+
+def _saturating(y: Any, x: Any, limit: Any) -> Any:
+    return np.where(np.isinf(x), y, under(y, limit))
+
+
+_FLAT_ENDS = (below(TINY), above(256.0))
+
+KNOWN: dict[str, Known] = {
+    "exp": Known(
+        lambda m, x: m.exp(x),
+        _power(np.exp),
+        _FLAT_ENDS,
+        reach=750,
+        landmarks=(709.782712893384, 708.3964185322641),
+    ),
+    "exp2": Known(
+        lambda m, x: m.exp2(x), _power(np.exp2), _FLAT_ENDS, reach=1080, landmarks=(1022.0, 1024.0)
+    ),
+    "expm1": Known(
+        lambda m, x: m.expm1(x),
+        lambda x: np.where(x < 0, _saturating(under(np.expm1(x), x), x, 1), over(np.expm1(x), x)),
+        _FLAT_ENDS,
+        reach=750,
+        landmarks=(709.782712893384, math.log(2) / 2),
+    ),
+    "log": Known(lambda m, x: m.log(x), np.log, (NAN_BELOW_ZERO,), landmarks=(math.sqrt(2),)),
+    "log2": Known(lambda m, x: m.log2(x), np.log2, (NAN_BELOW_ZERO,), landmarks=(math.sqrt(2),)),
+    "log1p": Known(
+        lambda m, x: m.log1p(x),
+        lambda x: np.where((x > 0) & (x < 1), under(np.log1p(x), x), np.log1p(x)),
+        (below(TINY), NAN_BELOW_ZERO._replace(low=2.0)),
+        landmarks=(math.sqrt(2) - 1,),
+    ),
+    "erf": Known(
+        lambda m, x: m.erf(x),
+        lambda x: _saturating(special.erf(x), x, 1),
+        (below(TINY, lambda x: x * (2 / math.sqrt(math.pi))), above(8.0, signed(BELOW_ONE))),
+        reach=7,
+        landmarks=(1.25, 6.0),
+    ),
+    "erfc": Known(
+        lambda m, x: m.erfc(x),
+        lambda x: _saturating(special.erfc(x), x, np.where(x > 0, 1, 2)),
+        (below(TINY), above(16.0)),
+        reach=28,
+        screen_error=2.0**-42,
+        landmarks=(26.54,),
+    ),
+}

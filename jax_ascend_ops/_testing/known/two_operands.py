@@ -1,0 +1,49 @@
+"""References for atan2 and pow, and the pairs of operands that try them hardest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jax_ascend_ops._testing.known.facts import (
+    Known,
+)
+
+
+def _anywhere(rng: np.random.Generator, count: int, info: Any) -> Any:
+    exponents = rng.integers(info.minexp - info.nmant, info.maxexp, count)
+    return np.ldexp(rng.uniform(1, 2, count), exponents)
+
+
+def _hard_angles(rng: np.random.Generator, count: int, info: Any) -> Any:
+    """Like sizes at every scale, and ratios near an octant's middle or a tiny power of two."""
+    ratios = [
+        rng.uniform(0, 3, count),
+        (math.sqrt(2) + rng.choice([-1, 1], count)) * rng.uniform(0.99, 1.01, count),
+        np.ldexp(rng.uniform(1, 2, count), rng.integers(info.minexp - 4, 0, count)),
+    ]
+    x = _anywhere(rng, 3 * count, info)
+    y, x = np.array([x * np.concatenate(ratios), x]) * rng.choice([-1, 1], (2, x.size))
+    return y, x
+
+
+def _hard_powers(rng: np.random.Generator, count: int, info: Any) -> Any:
+    """Results of every size, where the logarithm's error counts most; and exact ones, ties too."""
+    near_one = 1 + np.ldexp(rng.uniform(-1, 1, count), -rng.integers(1, info.nmant + 1, count))
+    x = np.concatenate([rng.uniform(0.6, 1.6, count), near_one, _anywhere(rng, count, info)])
+    x = x.astype(info.dtype).astype(np.float64)
+    e = rng.uniform(info.minexp - 4, info.maxexp + 1, x.size) / np.log2(x)
+    whole = rng.integers(-80, 80, count), rng.integers(-6, 12, count) / rng.choice([1, 2], count)
+    return np.concatenate([x, whole[0]]), np.concatenate([e, whole[1]])
+
+
+def _quick_power(x: Any, e: Any) -> Any:
+    """NumPy takes a signalling NaN to no power, and an exponent of 1/2 for a square root."""
+    y = np.where((e == 0) | (x == 1), 1.0, np.power(x, e))
+    return np.where((e == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), y)
+
+
+KNOWN: dict[str, Known] = {
+    "atan2": Known(lambda m, y, x: m.atan2(y, x), np.arctan2, hard_pairs=_hard_angles),
+    "pow": Known(lambda m, x, e: m.pow(m.plus(x), e), _quick_power, hard_pairs=_hard_powers),
+}

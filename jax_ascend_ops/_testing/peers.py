@@ -1,0 +1,19 @@
+"""What JAX offers in place of each operator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_ascend_ops import _table
+
+
+def peer(name: str) -> Callable[..., Any] | None:
+    """JAX's function of the same name, if it has one."""
+    spelling = _table.public_function(name).func.__name__  # type: ignore[attr-defined]
+    for module in (jnp, jax.nn, jax.lax):
+        if hasattr(module, spelling):
+            return functools.partial(getattr(module, spelling), **_table.OPERATORS[name].options)
+    return None
