@@ -47,7 +47,7 @@ def cases(name, dtype):
     operator = _table.OPERATORS[name]
     if dtype.startswith("complex"):
         return [Case(name, dtype, 10)] if operator.takes_complex else []
-    if operator.intake and jnp.dtype(dtype).itemsize < 4:
+    if operator.absolute and jnp.dtype(dtype).itemsize < 4:
         return []
     reach = operator.typical[1]
     found = [Case(name, dtype, min(reach, 10) if dtype == "float16" else reach)]

@@ -10,11 +10,13 @@ import numpy as np
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import inputs, references, terms
+from tools import proof_records
 
 OPERATORS = _table.OPERATORS
 ALL = list(_table.UNARY)
 ROUNDING = [name for name in ALL if not OPERATORS[name].exact]
 SINGLE_VALUED = [name for name in ROUNDING if not OPERATORS[name].parts]
+PAIRED = [name for name in _table.IN_ULP if name not in ALL]
 COMPLEX = [name for name in ALL if OPERATORS[name].takes_complex]
 MODES = modes.MODES
 ON_CPU = jax.default_backend() == "cpu"
@@ -45,6 +47,18 @@ def assert_within_bound(fn, name, mode, x, platform=None):
 
 
 @functools.cache
+def worst_inputs(dtype):
+    """Where the published proof found each operator's largest errors."""
+    found = {
+        float.fromhex(record["worst_input"])
+        for records in proof_records.load_published().values()
+        for key, record in records.items()
+        if key.dtype == dtype
+    }
+    return np.unique(np.abs(np.array(list(found), dtype)))
+
+
+@functools.cache
 def float32_inputs():
     """A dense sample, every binade's edges, and the numbers nearest a multiple of π/2."""
     rng = np.random.default_rng(0)
@@ -54,6 +68,7 @@ def float32_inputs():
         [
             patterns.astype(np.uint32).view(np.float32),
             inputs.hard_cases(np.float32),
+            worst_inputs("float32"),
             np.exp(rng.uniform(-10, 16.1, 20_000)).astype(np.float32),
             rng.uniform(0, 2, 15_000).astype(np.float32),
             rng.uniform(0, 90, 10_000).astype(np.float32),
@@ -65,9 +80,8 @@ def float32_inputs():
 def in_domain(name, size=64, dtype=np.float32):
     """Ordinary arguments, away from the edges of the domain."""
     x = np.random.default_rng(1).uniform(-0.9, 0.9, size)
-    return (x + (OPERATORS[name].domain[0] + 1.5 if OPERATORS[name].domain[0] >= 0 else 0)).astype(
-        dtype
-    )
+    low = OPERATORS[name].domain[0]
+    return (x + low + 1.5 if low >= 0 else x).astype(dtype)
 
 
 def bit_patterns(x):

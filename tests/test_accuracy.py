@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._arithmetic import fits
-from jax_ascend_ops._testing import inputs, terms
+from jax_ascend_ops._testing import inputs, judge, references, terms
 from tests import support
 
 FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
@@ -44,7 +44,8 @@ class BoundTest(parameterized.TestCase):
 
     @parameterized.parameters(*support.ALL)
     def test_float64(self, name):
-        x = np.concatenate([inputs.sample(name, 6000), inputs.edge_cases(name)])
+        worst = support.worst_inputs("float64")
+        x = np.concatenate([inputs.sample(name, 3000), inputs.edge_cases(name), worst, -worst])
         for mode in ("high_precision", "high_performance"):
             support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
@@ -81,6 +82,26 @@ class BoundTest(parameterized.TestCase):
             np.testing.assert_array_equal(
                 support.bit_patterns(minus[number]), support.bit_patterns(mirrored[number])
             )
+
+    @parameterized.product(name=support.PAIRED, dtype=["float16", "bfloat16", "float32", "float64"])
+    def test_two_operands(self, name, dtype):
+        x, other = inputs.operands(name, 8000, dtype)
+        exact = judge.exact_values(*references.resolve(name), x, other)
+        for mode in support.MODES:
+            (got,) = judge.evaluate(support.operator(name, mode), x, 1, other)
+            error = judge.errors(got, exact, references.may_flush(name, dtype))
+            bound = support.OPERATORS[name].bound(mode, dtype, jax.default_backend())
+            self.assertLessEqual(error.max(), bound, (x[error.argmax()], other[error.argmax()]))
+
+    @parameterized.product(mode=support.MODES, dtype=["float32", "float64"])
+    def test_powers_of_two_are_exact(self, mode, dtype):
+        info = np.finfo(dtype)
+        k = np.arange(info.minexp - info.nmant, info.maxexp)
+        powers, normal = np.ldexp(1.0, k).astype(dtype), k >= info.minexp
+        with jax.enable_x64(dtype == "float64"):
+            np.testing.assert_array_equal(ops.log2(powers, mode=mode), k)
+            got = np.asarray(ops.exp2(k.astype(dtype), mode=mode))
+        np.testing.assert_array_equal(got[normal], powers[normal])
 
     def test_a_damaged_coefficient_is_caught(self):
         true_terms = fits.coefficients

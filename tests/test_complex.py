@@ -14,7 +14,8 @@ from jax_ascend_ops import _table, testing
 from jax_ascend_ops._testing import inputs
 from tests import support
 
-FUNCTIONS = ["cos", "sin", "cosh", "sinh"]
+FUNCTIONS = [name for name in support.SINGLE_VALUED if name in support.COMPLEX]
+CIRCULAR = ("sin", "cos", "tan")
 INF, NAN = np.inf, np.nan
 
 
@@ -34,10 +35,14 @@ def exact_parts(name, z):
             if name == "square":
                 parts.append(((x - y) * (x + y), 2 * x * y))
                 continue
-            angle, height = (x, y) if name in ("sin", "cos") else (y, x)
+            angle, height = (x, y) if name in CIRCULAR else (y, x)
             (sin, cos), (sinh, cosh) = gmpy2.sin_cos(angle), gmpy2.sinh_cosh(height)
+            lower = sinh * sinh + cos * cos
             parts.append(
                 {
+                    "exp": (gmpy2.exp(height) * cos, gmpy2.exp(height) * sin),
+                    "tan": (sin * cos / lower, sinh * cosh / lower),
+                    "tanh": (sinh * cosh / lower, sin * cos / lower),
                     "cos": (cos * cosh, -sin * sinh),
                     "sin": (sin * cosh, cos * sinh),
                     "cosh": (cosh * cos, sinh * sin),
@@ -91,7 +96,7 @@ class AccuracyTest(parameterized.TestCase):
         heights = [rng.uniform(-3, 3, 2700), rng.uniform(-top, top, 2700)]
         heights.append(np.clip(any_magnitude(rng, real, 2700), -1e5, 1e5))
         pair = np.tile(angles, 3), np.concatenate(heights)
-        self.check(name, mode, join(*(pair if name in ("sin", "cos") else pair[::-1]), dtype))
+        self.check(name, mode, join(*(pair if name in CIRCULAR else pair[::-1]), dtype))
 
     @parameterized.parameters("complex64", "complex128")
     def test_square_neither_cancels_nor_overflows(self, dtype):
@@ -117,6 +122,10 @@ class SpecialValueTest(parameterized.TestCase):
         try:
             w = getattr(cmath, name)(complex(x, y))
         except ValueError:
+            if name == "exp":
+                return (INF, NAN) if x == INF else (NAN, NAN)
+            if name.startswith("tan"):
+                return NAN, NAN
             parts = self.INVALID[name.startswith("sin")][abs(x if name.endswith("h") else y)]
             return parts[::-1] if name == "sin" else parts
         return w.real, w.imag
@@ -131,8 +140,10 @@ class SpecialValueTest(parameterized.TestCase):
             results = np.asarray(support.operator(name, mode)(join(*np.transpose(points), dtype)))
         for (x, y), w in zip(points, results, strict=True):
             got, expected = np.array([w.real, w.imag]), np.array(self.expected(name, x, y))
+            if name.startswith("tan") and np.isnan(expected).all():
+                got[np.array([x, y]) == 0] = NAN  # C23 keeps that zero, as we do, and C99 does not.
             np.testing.assert_allclose(abs(got), abs(expected), rtol=1e-6, err_msg=f"{x}, {y}")
-            if not np.isnan(expected).any():
+            if not np.isnan(expected).any() and np.isfinite([x, y]).any():
                 np.testing.assert_array_equal(np.signbit(got), np.signbit(expected), f"{x}, {y}")
 
     def test_square(self):
@@ -142,7 +153,7 @@ class SpecialValueTest(parameterized.TestCase):
         np.testing.assert_array_equal(w.imag, [INF, NAN, NAN, 0, 0])
         self.assertTrue(np.signbit(w.imag[3:]).all())
 
-    @parameterized.parameters("sin", "sinh")
+    @parameterized.parameters("sin", "sinh", "tan", "tanh")
     def test_a_subnormal_argument_is_returned(self, name):
         z = np.complex64([1e-40 - 3e-42j])
         np.testing.assert_array_equal(getattr(ops, name)(z), z)

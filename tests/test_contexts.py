@@ -39,7 +39,7 @@ class ArgumentTest(parameterized.TestCase):
 
     @parameterized.parameters(*support.SINGLE_VALUED)
     def test_every_portable_kernel_behind_a_multiply(self, name):
-        step = np.float32(1 / 4001 if name in ("asin", "acos", "atanh") else 0.0107)
+        step = np.float32(1 / 4001 if support.OPERATORS[name].domain[1] == 1 else 0.0107)
         fn = support.operator(name, "portable")
         result = jax.jit(lambda: fn(lax.iota(np.uint32, 4000).astype(np.float32) * step))()
         check(result, name, "portable", np.arange(4000, dtype=np.float32) * step)
@@ -110,7 +110,7 @@ class PlacementTest(parameterized.TestCase):
 
     @parameterized.parameters(*support.ALL)
     def test_debug_nans_is_not_tripped(self, name):
-        x = np.float32([1, 3e38] if name == "acosh" else [0, 1e-40, 0.5, -1])
+        x = np.clip(np.float32([0, 1e-40, 0.5, -1, 3e38]), *support.OPERATORS[name].domain)
         with jax.debug_nans(True), jax.disable_jit():
             self.assertFalse(np.isnan(support.operator(name)(x)).any())
 

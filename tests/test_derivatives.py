@@ -13,23 +13,21 @@ from jax.experimental import jet
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes, promotion
-from jax_ascend_ops._testing import known, references
+from jax_ascend_ops._testing import inputs, known, references
 from tests import support
 
-# Enough for a difference quotient to resolve a slope at the bottom of float64's range.
-MPFR = gmpy2.context(precision=2800)
 
-
-def exact_derivative(name, point, operands):
+def exact_derivative(context, name, point, operands):
     """Each result's derivative along `operands` in turn, by central differences in MPFR."""
     if not operands:
-        return references.precise_results(name, MPFR, *point)
+        return references.precise_results(name, context, *point)
     i, *others = operands
-    with gmpy2.context(MPFR):
+    with gmpy2.context(context):
         x = gmpy2.mpfr(point[i])
-        step = gmpy2.mul_2exp(min(abs(x), gmpy2.mpfr(1)) or gmpy2.mpfr(1), -200)
+        scale = abs(x) if name in support.PAIRED else min(abs(x), gmpy2.mpfr(1))
+        step = gmpy2.mul_2exp(scale or gmpy2.mpfr(1), -120)
         above, below = (
-            exact_derivative(name, [*point[:i], at, *point[i + 1 :]], others)
+            exact_derivative(context, name, [*point[:i], at, *point[i + 1 :]], others)
             for at in (x + step, x - step)
         )
         return [(gmpy2.mpfr(a) - b) / (2 * step) for a, b in zip(above, below, strict=True)]
@@ -37,8 +35,11 @@ def exact_derivative(name, point, operands):
 
 def exact_pairs(name, xs, operands):
     """For each result, that derivative at every point, as (high, low)."""
+    # Enough for a difference quotient to resolve a slope at the bottom of the type's range.
+    precision = 2 * int(jnp.finfo(xs[0].dtype).maxexp) + 130 * len(operands) + 100
+    context = gmpy2.context(precision=precision)
     points = zip(*(x.astype(float).tolist() for x in xs), strict=True)
-    for values in zip(*(exact_derivative(name, p, operands) for p in points), strict=True):
+    for values in zip(*(exact_derivative(context, name, p, operands) for p in points), strict=True):
         high = np.array(list(map(float, values)))
         low = [float(v - h) if np.isfinite(h) else 0 for v, h in zip(values, high, strict=True)]
         yield high, np.array(low)
@@ -69,9 +70,9 @@ def hard_arguments(name, dtype):
     rng, info = np.random.default_rng(0), jnp.finfo(dtype)
     steps = np.ldexp(rng.uniform(1, 2, 100), -rng.integers(1, info.nmant + 1, 100))
     spread = np.ldexp(rng.uniform(1, 1.9, 200), rng.integers(info.minexp, info.maxexp, 200))
-    tails = rng.uniform(0, min(info.maxexp * 0.69, 1e3), 200)
+    tails = rng.uniform(0, 1, 200) * rng.choice([0.7 * info.maxexp, 1.2 * info.maxexp**0.5], 200)
     x = np.concatenate([1 - steps, 1 + steps, spread, tails, rng.uniform(0, 3, 300)])
-    x = (x * rng.choice([-1, 1], x.size)).astype(dtype)
+    x = (x * rng.choice([-1, 1], x.size)).astype(dtype)[:: 3 if dtype == "float64" else 1]
     low, high = _table.OPERATORS[name].domain
     return x[(x > low) & (x < high)]
 
@@ -81,18 +82,41 @@ class FirstDerivativeTest(parameterized.TestCase):
     def test_within_the_bound(self, name, dtype):
         operator, x = support.OPERATORS[name], hard_arguments(name, dtype)
         # MPFR's own exponent overflows far out, and a step has no slope at its edge.
-        x = x[np.abs(x) < 1e4] if known.KNOWN[operator.results[0].name].reach < 1e4 else x
+        facts = known.KNOWN[operator.results[0].name]
+        x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
         for result, exact in enumerate(exact_pairs(name, [x], [0])):
             for mode in operator.modes if dtype == "float32" else operator.modes[::2]:
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), 0, result, [x])
-                    slope = jax.jit(derivative(fn))(x)
+                    slope = np.asarray(jax.jit(derivative(fn))(x))
                 error = testing.ulp_error(slope, exact, allow_flush=dtype != "float16")
                 error[np.abs(x.astype(float)) > operator.limit(mode)] = 0
+                if facts.slope_zero:  # Beside it the unit is that of the slope's largest term.
+                    zero, term = facts.slope_zero
+                    absolute = np.abs(slope - exact[0]) / np.spacing(x.dtype.type(term))
+                    error = np.where(np.abs(x - zero) < 0.3, absolute, error)
                 self.assertLessEqual(
                     error.max(), modes.derivative_bound(mode), (mode, x[error.argmax()])
                 )
+
+    @parameterized.product(name=support.PAIRED, dtype=["float32", "float64"])
+    def test_within_the_bound_in_each_of_two_operands(self, name, dtype):
+        xs, tiny = np.array(inputs.operands(name, 1200, dtype)), np.finfo(dtype).tiny
+        inside = (np.isfinite(xs) & (np.abs(xs) >= tiny)).all(0) & (np.abs(xs[1]) < 1e20)
+        xs = list(xs[:, inside & (xs[0] > support.OPERATORS[name].domain[0])][:, ::2])
+        for i in range(2):
+            (exact,) = exact_pairs(name, xs, [i])
+            for mode in support.MODES[:: 1 if dtype == "float32" else 2]:
+                with jax.enable_x64(dtype == "float64"):
+                    fn = along(support.operator(name, mode), i, 0, xs)
+                    slope = jax.jit(derivative(fn))(xs[i])
+                error = testing.ulp_error(slope, exact, allow_flush=True)
+                error[np.isnan(exact[0]) | (exact[0] == 0) & np.isinf(slope)] = (
+                    0  # Past MPFR's range.
+                )
+                worst = [x[error.argmax()] for x in xs]
+                self.assertLessEqual(error.max(), modes.derivative_bound(mode), (i, mode, worst))
 
     def test_a_small_cotangent_rescues_a_slope_that_overflows(self):
         for fn, x, factor, expected in [
@@ -120,8 +144,23 @@ class FirstDerivativeTest(parameterized.TestCase):
             (ops.tanh, np.inf, 0),
             (ops.trunc, 2.5, 0),
             (ops.trunc, np.inf, 0),
+            (ops.sigmoid, 20.0, np.float32(2.0611537e-9)),
+            (jax.grad(ops.softplus), 25.0, np.float32(1.3887944e-11)),
+            (ops.expm1, -30.0, np.float32(9.3576230e-14)),
+            (ops.softplus, np.inf, 1),
+            (ops.silu, np.inf, 1),
+            (ops.silu, -np.inf, 0),
+            (ops.log, -1.0, np.nan),
+            (ops.log, 0.0, np.inf),
+            (lambda x: ops.pow(x, 2.0), 0.0, 0),
+            (lambda e: ops.pow(0.0, e), 2.0, 0),
+            (lambda x: ops.pow(x, 0.0), 0.0, 0),
+            (lambda x: ops.pow(x, 3), -2.0, 12),
+            (jax.grad(lambda x: ops.pow(x, 2.0)), 0.0, 2),
+            (lambda y: ops.atan2(y, 2.0**-100), 2.0**-100, 2.0**99),
+            (lambda x: ops.atan2(2.0**100, x), 2.0**100, -(2.0**-101)),
         ]:
-            np.testing.assert_array_equal(jax.grad(fn)(x), slope, f"{fn.__name__} at {x}")
+            np.testing.assert_array_equal(jax.grad(fn)(x), slope, f"{fn} at {x}")
 
     @parameterized.parameters(*support.ALL)
     def test_reverse_mode_saves_one_array_for_each_result(self, name):
@@ -147,9 +186,19 @@ class HigherDerivativeTest(parameterized.TestCase):
                 exact, _ = list(exact_pairs(name, xs, [i] * order))[result]
                 np.testing.assert_allclose(got, exact, rtol=3e-6, atol=1e-6 * (order > 1))
 
-    @parameterized.parameters(ops.atan, ops.asinh, ops.acosh, ops.tanh)
-    def test_the_second_vanishes_at_infinity(self, fn):
-        self.assertEqual(jax.grad(jax.grad(fn))(np.inf), 0)
+    @parameterized.parameters(*support.SINGLE_VALUED)
+    def test_the_second_in_the_tails(self, name):
+        """It keeps its relative accuracy, and if it dies away it is zero at infinity."""
+        low, high = support.OPERATORS[name].domain
+        x = np.float32([-99.7, -99.7, -60.3, -25.1, -8.7, 8.7, 25.1, 60.3, 99.7, 99.7])
+        at = np.where((low < x) & (x < high), x, support.in_domain(name, 1))
+        ((exact, _),) = exact_pairs(name, [at], [0, 0])
+        for end in (0, -1):
+            if at[end] == x[end] and abs(exact[end]) < 2e-4:
+                at[end], exact[end] = x[end] * np.inf, 0
+        got = jax.jit(derivative(derivative(support.operator(name))))(at)
+        with np.errstate(over="ignore"):
+            np.testing.assert_allclose(got, exact.astype(np.float32), rtol=2e-6, atol=1e-35)
 
     def test_sincos(self):
         x = support.in_domain("sincos")

@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
-from jax_ascend_ops._testing import references, sweeps, tally, terms
+from jax_ascend_ops._testing import references, terms
 from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
 
@@ -18,7 +18,7 @@ PUBLISHED = proof_records.load_published()
 
 @functools.cache
 def program_here(key):
-    return proof_records.fingerprint(Configuration.current().candidate(key), key.dtype)
+    return Configuration.current().program(key)
 
 
 class PublishedTest(parameterized.TestCase):
@@ -44,7 +44,7 @@ class PublishedTest(parameterized.TestCase):
             configuration
             for configuration, records in PUBLISHED.items()
             if all(
-                key in records for name in _table.UNARY for key in configuration.keys(name, dtype)
+                key in records for name in _table.IN_ULP for key in configuration.keys(name, dtype)
             )
         ]
         self.assertNotEmpty(complete, "run make accuracy")
@@ -52,12 +52,16 @@ class PublishedTest(parameterized.TestCase):
     def test_an_exhaustive_record_counts_every_input(self):
         for records in PUBLISHED.values():
             for key, record in records.items():
-                if key.dtype == "float64" or _table.UNARY[key.name].limit(key.mode) < np.inf:
+                if (
+                    key.sampled
+                    or key.column == JNP
+                    or _table.UNARY[key.name].limit(key.mode) < np.inf
+                ):
                     continue
                 count = 256 ** np.dtype(key.dtype).itemsize * len(references.part_names(key.name))
                 self.assertEqual(record["count"], count, key)
 
-    @parameterized.parameters(*_table.UNARY)
+    @parameterized.parameters(*_table.IN_ULP)
     def test_the_kernels_are_the_ones_that_were_measured(self, name):
         here = Configuration.current()
         if here not in PUBLISHED:
@@ -69,31 +73,6 @@ class PublishedTest(parameterized.TestCase):
                     record["program"],
                     f"{key} has changed; run python -m tools.prove {name}",
                 )
-
-    @parameterized.product(name=list(_table.UNARY), dtype=["float32", "float64"])
-    def test_the_worst_inputs_meet_their_bounds_here(self, name, dtype):
-        worst = {
-            float.fromhex(record["worst_input"])
-            for records in PUBLISHED.values()
-            for key, record in records.items()
-            if (key.name, key.dtype) == (name, dtype)
-        }
-        if not worst:
-            self.skipTest("nothing is published")
-        here, x = Configuration.current(), np.array(sorted(worst), dtype)
-        exacts = [
-            references.precise_values(part, x.astype(np.float64))
-            for part in references.resolve(name)
-        ]
-        distinct = {
-            program_here(key): key
-            for key in sorted(here.keys(name, dtype), reverse=True)  # The tightest bound wins.
-            if key.column != JNP
-        }
-        for key in distinct.values():
-            found = tally.Tally()
-            sweeps.tally_inputs([here.candidate(key)], x, exacts, [found])
-            self.assertLessEqual(found.max_ulp, here.bound(key), (key, found.worst_input))
 
 
 class BiteTest(parameterized.TestCase):

@@ -1,5 +1,8 @@
 """The references against one another and against mpmath, and the inputs that are tried."""
 
+from unittest import mock
+
+import jax.numpy as jnp
 import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
@@ -8,7 +11,15 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._testing import inputs, known, references, ulp
 
 NAMES = [name for name, operator in _table.UNARY.items() if not operator.parts]
-IN_MPMATH = {"square": lambda x: x * x, "trunc": lambda x: mpmath.mpf(int(x))}
+IN_MPMATH = {  # Where it has no function of the same name.
+    "square": lambda x: x * x,
+    "trunc": lambda x: mpmath.mpf(int(x)),
+    "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
+    "log_sigmoid": lambda x: -mpmath.log1p(mpmath.exp(-x)),
+    "silu": lambda x: x * mpmath.sigmoid(x),
+    "gelu": lambda x: x * mpmath.sigmoid(mpmath.sqrt(8 / mpmath.pi) * (x + x**3 * 44715 / 10**6)),
+    "gelu_erf": lambda x: x * mpmath.ncdf(x),
+}
 
 
 def float32_probes():
@@ -23,33 +34,36 @@ def float32_probes():
 
 
 class ReferencesTest(parameterized.TestCase):
-    def assert_screen_is_trustworthy(self, screened, exact):
+    def assert_screen_is_trustworthy(self, screened, exact, error):
         with np.errstate(over="ignore", invalid="ignore"):
-            far = np.abs(exact.high) > 2.0**129  # Any value that overflows float32 will do.
+            # Any value that overflows float32 will do, and any that it rounds to zero.
+            far = (np.abs(exact.high) > 2.0**129) | (np.abs(exact.high) < 2.0**-160)
             np.testing.assert_array_equal(screened[far].astype("f4"), exact.high[far].astype("f4"))
         screened, exact = screened[~far], ulp.Exact(exact.high[~far], exact.tail[~far])
-        np.testing.assert_allclose(screened, exact.high, rtol=known.RELATIVE_ERROR / 4)
+        np.testing.assert_allclose(screened, exact.high, rtol=error / 4)
         truth = ulp.rounded_to_odd(exact)
         numbers = np.isfinite(truth)
         np.testing.assert_array_equal(np.signbit(screened[numbers]), np.signbit(truth[numbers]))
-        np.testing.assert_array_equal(np.frexp(screened)[1], np.frexp(truth)[1], "wrong binade")
+        # In the lower binade errors only read larger.
+        np.testing.assert_array_less(np.frexp(screened)[1], np.frexp(truth)[1] + 1, "wrong binade")
 
     @parameterized.parameters(NAMES)
     def test_screens_agree_with_mpfr(self, name):
         (reference,) = references.resolve(name)
         x = float32_probes()
-        exact = references.precise_values(reference, x)
-        self.assert_screen_is_trustworthy(references.screened(reference, x), exact)
-        for low, high, screen in reference.shortcuts:
-            inside = (low <= np.abs(x)) & (np.abs(x) < high)
+        exact, error = references.precise_values(reference, x), known.KNOWN[name].screen_error
+        self.assert_screen_is_trustworthy(references.screened(reference, x), exact, error)
+        for low, high, screen, negative, _ in reference.shortcuts:
+            inside = (low <= np.abs(x)) & (np.abs(x) < high) & ((x < 0) | (not negative))
             with self.subTest(low=low, high=high), np.errstate(all="ignore"):
                 self.assert_screen_is_trustworthy(
-                    screen(x[inside]), ulp.Exact(exact.high[inside], exact.tail[inside])
+                    screen(x[inside]), ulp.Exact(exact.high[inside], exact.tail[inside]), error
                 )
 
     @parameterized.parameters(NAMES)
     def test_precise_values_agree_with_mpmath(self, name):
         x = inputs.sample(name, 200)
+        x = x[np.abs(x) < 2000] if known.KNOWN[name].reach < 1e4 else x  # Both libraries overflow.
         exact = references.precise_values(references.resolve(name)[0], x)
         function = IN_MPMATH.get(name) or getattr(mpmath, name)
         with mpmath.workprec(300):
@@ -57,13 +71,17 @@ class ReferencesTest(parameterized.TestCase):
                 true = function(mpmath.mpf(value))
                 if np.isinf(high):
                     self.assertEqual(float(true), high)
-                else:
+                elif abs(high) > 1e-290:
                     units = (true - float(high)) / float(np.spacing(abs(high)))
                     self.assertAlmostEqual(float(units), tail, delta=1e-12, msg=value)
 
+    def test_a_built_in_screen_makes_no_jax_array_which_would_fragment_the_heap(self):
+        with mock.patch.object(jnp, "asarray", side_effect=AssertionError):
+            self.assertEqual(references.screened(*references.resolve("exp"), np.zeros(1)), [1])
+
     def test_only_a_function_like_x_near_zero_must_keep_subnormals(self):
         keepers = {name for name in NAMES if not references.may_flush(name, np.float32)}
-        self.assertEqual(keepers, {"sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh"})
+        self.assertEqual(keepers, {name for name in NAMES if _table.UNARY[name].like_x})
         self.assertFalse(references.may_flush("square", np.float16))
 
 

@@ -89,7 +89,7 @@ class SweepTest(parameterized.TestCase):
         fn = spoiled(jax.jit(jnp.tanh), -2.5, 3)
         for options in ({"stride": STRIDE}, {"low": 64, "high": 128}):
             expected = testing.sweep(fn, "tanh", **options)
-            with mock.patch.object(float32_sweep, "_on_cpu", return_value=False):
+            with mock.patch.object(float32_sweep, "on_cpu", return_value=False):
                 self.assertEqual(testing.sweep(fn, "tanh", **options), expected)
 
     @parameterized.parameters(1, STRIDE + 1, 2**40)

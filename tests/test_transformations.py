@@ -84,7 +84,7 @@ class ShardingTest(parameterized.TestCase):
 
 
 class ExportTest(parameterized.TestCase):
-    @parameterized.parameters(*support.ALL, "sincos_product")
+    @parameterized.parameters(*support.OPERATORS)
     def test_no_64_bit_type_off_the_cpu_or_in_portable_mode(self, name):
         dtypes = [jnp.float32, jnp.bfloat16] + [jnp.complex64] * (name in support.COMPLEX)
         arguments = [support.shaped(8, dtype=dtype) for dtype in dtypes]
@@ -94,7 +94,7 @@ class ExportTest(parameterized.TestCase):
             def fn(x, mode=mode):
                 if name == "sincos_product":
                     return ops.sincos_product(x, np.arange(8, dtype=np.int32), mode=mode)
-                return support.operator(name, mode)(x)
+                return support.operator(name, mode)(*[x] * support.OPERATORS[name].arity)
 
             with jax.enable_x64(platform != "tpu"):
                 text = support.exported_text(
@@ -119,7 +119,7 @@ class ExportTest(parameterized.TestCase):
             return [
                 jax.jvp(fn, *[(x,) * operator.arity] * 2)
                 for fn, x in itertools.product(functions, xs)
-                if not (operator.intake and x.dtype.itemsize < 4)
+                if not (operator.absolute and x.dtype.itemsize < 4)
             ]
 
         for platform in ("cpu", "cuda"):

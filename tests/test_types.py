@@ -1,6 +1,7 @@
 """Shapes, dtypes, weak types and errors are those of jax.numpy."""
 
 import inspect
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,10 @@ DTYPES = [
     *(bool, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64),
     *(jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.bfloat16, np.float16, np.float32, np.float64),
 ]
+
+
+ALIASES = ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "power"]
+OTHERS = ["blockwise", "inline", "rotary_table", "substitute", "substitutions", "tiling"]
 
 
 def kind(y):
@@ -61,6 +66,35 @@ class PromotionTest(parameterized.TestCase):
             np.testing.assert_allclose(sines, np.sin([[(1e10 + 1) / 8], [1048575 / 8]]), atol=1e-7)
 
 
+class TwoOperandTest(parameterized.TestCase):
+    @parameterized.product(name=support.PAIRED, case=[(False, "standard"), (True, "strict")])
+    def test_promotion_is_jnps(self, name, case):
+        def outcome(fn, a, b):
+            try:
+                return kind(jax.eval_shape(lambda: fn(a, b)))[:2]
+            except ValueError:  # What strict promotion refuses.
+                return None
+
+        dtypes = (bool, np.uint8, np.int32, jnp.bfloat16, np.float64)
+        arguments = [2, 1.5, *(np.ones(3, dtype) for dtype in dtypes)]
+        with jax.enable_x64(case[0]), jax.numpy_dtype_promotion(case[1]):
+            for a, b in itertools.product(arguments, repeat=2):
+                if expected := outcome(getattr(jnp, name), a, b):
+                    self.assertEqual(outcome(getattr(ops, name), a, b), expected, (a, b))
+
+    def test_an_integer_exponent_is_not_rounded(self):
+        self.assertEqual(ops.pow(jnp.bfloat16(-1), 257), -1)
+        x, n = np.float32(-1 - 2.0**-23), 2**29 + 31
+        np.testing.assert_allclose(ops.pow(x, np.array([n], np.int32)), float(x) ** n, rtol=7e-8)
+
+    def test_integer_powers_are_exact_and_wrap(self):
+        x, n = np.int32([3, -3, 2, 0, 7, -1, 5]), np.int32([19, 3, 31, 0, 100, -3, -1])
+        wrapped = (7**100 + 2**31) % 2**32 - 2**31
+        self.assertEqual(ops.pow(x, n).tolist(), [3**19, -27, -(2**31), 1, wrapped, -1, 0])
+        with self.assertRaisesRegex(TypeError, "negative power"):
+            ops.pow(x, -1)
+
+
 class ErrorTest(parameterized.TestCase):
     @parameterized.product(name=["cos", "square"], x=[[1.0], (1.0, 2.0), None, "1", {"a": 1.0}])
     def test_what_is_no_array(self, name, x):
@@ -70,7 +104,7 @@ class ErrorTest(parameterized.TestCase):
     @parameterized.product(name=list(support.OPERATORS), dtype=[">f4", ">f8", ">i8"])
     def test_the_wrong_byte_order_is_named(self, name, dtype):
         with self.assertRaisesRegex(TypeError, f"{name} takes .* byte order"):
-            getattr(ops, name)(*[np.ones(3, dtype)] * support.OPERATORS[name].arity)
+            support.operator(name)(*[np.ones(3, dtype)] * support.OPERATORS[name].arity)
 
     def test_blockwise_names_it_too(self):
         with self.assertRaisesRegex(TypeError, "byte order"):
@@ -83,7 +117,7 @@ class ErrorTest(parameterized.TestCase):
     @parameterized.parameters(*sorted(set(support.ALL) - set(support.COMPLEX)))
     def test_complex_input_where_there_is_no_kernel(self, name):
         with self.assertRaisesRegex(TypeError, f"{name} takes real input.*cosh"):
-            getattr(ops, name)(1j)
+            support.operator(name)(1j)
 
     @parameterized.parameters(("fast",), (None,), (["portable"],))
     def test_an_unknown_mode_lists_the_choices(self, mode):
@@ -97,11 +131,17 @@ class ErrorTest(parameterized.TestCase):
 
 class SurfaceTest(parameterized.TestCase):
     def test_the_public_names(self):
-        self.assertCountEqual(ops.__all__, [*support.ALL, "blockwise", "sincos_product", "tiling"])
+        functions = [name for name, op in support.OPERATORS.items() if not op.options]
+        self.assertCountEqual(ops.__all__, [*functions, *ALIASES, *OTHERS])
+
+    def test_an_alias_is_the_function_that_jnp_means_by_it(self):
+        for alias in ALIASES:
+            name = alias.replace("arc", "a").replace("power", "pow")
+            self.assertIs(getattr(ops, alias), getattr(ops, name))
 
     @parameterized.parameters(*support.ALL)
     def test_signature(self, name):
-        x, *options = inspect.signature(getattr(ops, name)).parameters.values()
+        x, *options = inspect.signature(support.operator(name).func).parameters.values()
         self.assertEqual(x.kind, x.POSITIONAL_ONLY)
         expected = ["mode", "soc"] if name in support.ROUNDING else ["soc"]
         self.assertEqual([o.name for o in options if o.kind == o.KEYWORD_ONLY], expected)

@@ -23,7 +23,8 @@ def refuse_fast_math() -> None:
         )
 
 
-def _words(x: Array) -> Array:
+def words(x: Array) -> Array:
+    """The bits of a real or integer array."""
     return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jax.dtypes.itemsize_bits(x.dtype)}"))
 
 
@@ -33,8 +34,8 @@ def opaque(x: Array) -> Array:
     The simplifier rewrites (x + c) - c as x, which undoes rounding tricks and error-free sums, and
     removes a narrowing cast that a widening one follows. It does not know that w | (w & w') is w.
     """
-    words = _words(x)
-    return lax.bitcast_convert_type(words | (words & words.dtype.type(1)), x.dtype)
+    pattern = words(x)
+    return lax.bitcast_convert_type(pattern | (pattern & pattern.dtype.type(1)), x.dtype)
 
 
 def divide(a: ArrayLike, b: Array) -> Array:
@@ -79,10 +80,10 @@ def _twice(x: Array) -> Array:
     A plain broadcast moves, and multiplies, until XLA gives the first step a loop of its own.
     """
     with jax.enable_x64(x.dtype.itemsize == 8):
-        words = jnp.broadcast_to(_words(x)[..., None], (*x.shape, 2))
-        copy = lax.broadcasted_iota(words.dtype, words.shape, x.ndim)
-        return lax.bitcast_convert_type(words | (words & copy), x.dtype)
+        pattern = jnp.broadcast_to(words(x)[..., None], (*x.shape, 2))
+        copy = lax.broadcasted_iota(pattern.dtype, pattern.shape, x.ndim)
+        return lax.bitcast_convert_type(pattern | (pattern & copy), x.dtype)
 
 
 def _either(a: Array, b: Array) -> Array:
-    return lax.bitcast_convert_type(_words(a) | _words(b), a.dtype)
+    return lax.bitcast_convert_type(words(a) | words(b), a.dtype)

@@ -123,12 +123,10 @@ class Power:
         """As one float, which may underflow."""
         return functools.reduce(operator.mul, self.factors)
 
-    def times(self, mantissa: Number) -> Scaled:
-        return Scaled(mantissa, self.factors)
-
-    def unless(self, condition: Array) -> "Power":
-        """1 where `condition` holds."""
-        return Power(self.arithmetic, jnp.where(condition, bits.word(self.k, 0), self.k))
+    def times(self, mantissa: Number, unless: Array | None = None) -> Scaled:
+        if unless is None:
+            return Scaled(mantissa, self.factors)
+        return Scaled(mantissa, [jnp.where(unless, 1.0, factor) for factor in self.factors])
 
 
 def exponentials(arithmetic: Arithmetic, a: Array, limit: float) -> Exponentials:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from jax_ascend_ops._arithmetic import tables
 
 PRECISE = ("single_pair", "half", "double", "double_pair")
+PAIRS = ("single_pair", "half", "double_pair")
 FAST = ("single", "double_pair")
 # Slack that leaves float64 just the bits that 0.51 ULP of a float32 needs, where speed is scarce.
 BARELY = {"double": 7.5}

@@ -7,9 +7,8 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants, exponential
-from jax_ascend_ops._arithmetic.exponential import Power
 from jax_ascend_ops._arithmetic.fits import BARELY, Fit
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 
@@ -44,8 +43,8 @@ class Bell:
         inverse = 1 / (self.arithmetic.exactly(self.a) + pivot)
         return inverse * self.arithmetic.polynomial(self.fit, 1 - inverse * (2 * pivot))
 
-    def mirrored(self, ratio: Number, total: float, condition: Array) -> tuple[Number, Power]:
+    def mirrored(self, ratio: Number, total: float, condition: Array) -> Scaled:
         """The bell times `ratio`, or where `condition` holds, `total` less that."""
         signed = (self.mantissa * ratio).scaled(jnp.where(condition, -self.power.value, 1.0))
         start = self.arithmetic.exactly(self.arithmetic.either(condition, total, 0))
-        return start.plus_smaller(signed), self.power.unless(condition)
+        return self.power.times(start.plus_smaller(signed), unless=condition)

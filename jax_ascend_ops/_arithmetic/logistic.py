@@ -36,7 +36,7 @@ def in_range(x: Array) -> Array:
     return bits.within(x, -exponential.far(x), SATURATED)
 
 
-def ramp_edges(y: Array, x: Array) -> Array:
+def ramp_edges(y: Array, x: Array, saturated: float = SATURATED) -> Array:
     """A ramp is x for a large x, and x / 2 for a tiny one, whose low parts would underflow."""
     tiny = abs(x) < 2.0 ** -(bits.precision(x.dtype) + 6)
-    return jnp.where(x > SATURATED, x, jnp.where(tiny, x * 0.5, y))
+    return jnp.where(x > saturated, x, jnp.where(tiny, x * 0.5, y))

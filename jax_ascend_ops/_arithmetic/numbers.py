@@ -65,11 +65,15 @@ class Number(abc.ABC):
         return self.plus_smaller(a * b)
 
     def plus_square(self, a: Self) -> Self:
-        """self + a², where `self` is a power of two."""
+        """self + a², where `self` is positive and its leading float is short."""
         return a * a + self
 
+    def square_less(self, power: Self) -> Self:
+        """self² - power², where `power` is a power of two, and no larger than `self`."""
+        return self.plus_smaller(-power) * self.plus_smaller(power)
+
     @abc.abstractmethod
-    def plus_tail(self, tail: Array) -> Self:
+    def plus_tail(self, tail: Array | float) -> Self:
         """The sum with a term so small that its own rounding error does not matter."""
 
     @abc.abstractmethod
@@ -168,7 +172,7 @@ class Plain(Number):
     def plus_smaller(self, other: Plain) -> Plain:
         return self._add(other)
 
-    def plus_tail(self, tail: Array) -> Plain:
+    def plus_tail(self, tail: Array | float) -> Plain:
         return Plain(self.x + tail)
 
     def scaled(self, factor: Array | float) -> Plain:

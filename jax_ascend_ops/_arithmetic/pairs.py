@@ -92,7 +92,7 @@ class Pair(Number):
         error = (self.high - high) + other.high
         return type(self)(high, _total(error, _total(self.low, other.low)))
 
-    def plus_tail(self, tail: Array) -> Self:
+    def plus_tail(self, tail: Array | float) -> Self:
         return type(self)(self.high, _total(self.low, tail), self.short)
 
     def scaled(self, factor: Array | float) -> Self:
@@ -183,6 +183,10 @@ class FusedPair(Pair):
     def plus_square(self, a: Self) -> Self:
         # self - high is exact until the square is so large that `self` no longer matters.
         return self.plus_smaller_product(a, a)
+
+    def square_less(self, power: Self) -> Self:
+        square = self * self
+        return type(self)(square.high - power.high * power.high, square.low)
 
     def _divide(self, other: Self) -> Self:
         inverse = compiler.divide(1, other.value)

@@ -24,7 +24,7 @@ class Shrunk:
 
     def square_minus_one(self) -> Number:
         """For a ≥ 1."""
-        return self.a.plus_smaller(-self.one) * self.a.plus_smaller(self.one)
+        return self.a.square_less(self.one)
 
 
 def shrunk(arithmetic: Arithmetic, a: Array) -> Shrunk:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, reduction
-from jax_ascend_ops._arithmetic.fits import FAST, PRECISE, Fit
+from jax_ascend_ops._arithmetic.fits import FAST, PAIRS, PRECISE, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction import short
@@ -17,6 +17,11 @@ _SIN = Fit("sin", "sin(x)/x", 1.58, grades=FAST)
 HALF_TURNS = (
     Fit("sinpi_quadrant", "sin(pi*x)/x", 0.31, None, None, PRECISE),
     Fit("cospi_quadrant", "cos(pi*x)", 0.31, grades=PRECISE),
+)
+# The fused reduction from a table finds k from more than an estimate.
+_EXACT_HALF_TURNS = (
+    Fit("sinpi_exact_quadrant", "sin(pi*x)/x", 0.2501, None, None, PAIRS),
+    Fit("cospi_exact_quadrant", "cos(pi*x)", 0.2501, grades=PAIRS),
 )
 RADIANS = (
     Fit("sin_quadrant", "sin(x)/x", 0.79, grades=FAST),
@@ -47,10 +52,10 @@ def _polynomials(arithmetic: Arithmetic, r: Number, unit: tuple[Fit, Fit]) -> tu
 def _turned(sine: Number, cosine: Number, k: Array) -> tuple[Number, Number]:
     one = bits.word(k, 1)
     odd = k & one == one
-    return (
-        cosine.where(odd, sine).flipped(bits.odd_as_sign(k >> one)),
-        sine.where(odd, cosine).flipped(bits.odd_as_sign((k + one) >> one)),
-    )
+    # Signs first: LLVM would push a bare select into both polynomials, and then not share them.
+    sine = sine.flipped(bits.odd_as_sign((k + one) >> one))
+    cosine = cosine.flipped(bits.odd_as_sign(k >> one))
+    return cosine.where(odd, sine), sine.where(odd, cosine)
 
 
 def in_quadrant(
@@ -67,7 +72,8 @@ def near_zero(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number, Array]:
         radians, k = short.radians(arithmetic, a, QUADRANT)
         return *_polynomials(arithmetic, arithmetic.exactly(radians), RADIANS), k
     r, k = reduction.half_turns(arithmetic, a, QUADRANT)
-    return *_polynomials(arithmetic, r, HALF_TURNS), k
+    exact = arithmetic.fused and not arithmetic.roomy
+    return *_polynomials(arithmetic, r, _EXACT_HALF_TURNS if exact else HALF_TURNS), k
 
 
 def sine_and_cosine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:

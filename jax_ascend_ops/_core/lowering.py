@@ -65,9 +65,10 @@ def _against_folding(x: Array) -> list[Array]:
 
 
 def _sharded_like(operands: Sequence[Array], y: Array) -> Array:
-    """`y`, through steps that XLA later drops. jax 0.10 propagates no sharding through a map."""
+    """`y`, through steps that LLVM drops. jax 0.10 propagates no sharding through a map."""
     for x in operands if _OLDER else ():
-        y = lax.select((x != x) & False, jnp.zeros_like(y), y)
+        words = compiler.words(lax.real(x) if x.dtype.kind == "c" else x)
+        y = lax.select(words | words.dtype.type(1) == 0, jnp.zeros_like(y), y)
     return y
 
 
@@ -85,8 +86,9 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
         return bits.to_bits(x) if as_bits and jnp.issubdtype(x.dtype, jnp.floating) else x
 
     def body(index: int, *scalars: Array) -> Array:
-        scalars = tuple(map(_unpacked, scalars, dtypes))
-        return packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
+        with promotion.keeping_64_bits(*operands):
+            scalars = tuple(map(_unpacked, scalars, dtypes))
+            return packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
 
     def maps(*arrays: Array) -> Sequence[Array]:
         bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))

@@ -64,8 +64,7 @@ def _erf_edges(y: Array, a: Array) -> Array:
 
 def _erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
     bell = gaussian.Bell(arithmetic, x, 1)
-    mantissa, power = bell.mirrored(bell.tail_ratio(), 2, x < 0)
-    return power.times(mantissa)
+    return bell.mirrored(bell.tail_ratio(), 2, x < 0)
 
 
 def _slope(arithmetic: Arithmetic, a: Array) -> Scaled:

@@ -1,5 +1,6 @@
 """gelu: x · Φ(x), and the usual stand-in x · σ(g), where g = √(8/π) · (x + 0.044715 x³)."""
 
+import functools
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -24,19 +25,25 @@ from jax_ascend_ops._operators.hyperbolic_tangent import TANH
 
 _LINEAR = constants.root(8 / constants.PI)
 _CUBIC = _LINEAR * Fraction(44715, 10**6)
+_SATURATED = 7.5  # Where g passes `logistic.SATURATED`, nearly.
 _HEIGHT = constants.root(1 / (2 * constants.PI))
 _HALF_ROOT = constants.root(Fraction(1, 2))
 
 
 def _in_range(x: Array) -> Array:
     """So that g stays in the logistic function's range."""
-    return bits.within(x, -23.0 if x.dtype == np.float64 else -11.0, 7.5)
+    return bits.within(x, -23.0 if x.dtype == np.float64 else -11.0, _SATURATED)
 
 
 def _cubic(arithmetic: Arithmetic, x: Array, weight: int) -> Number:
     """g, or with a weight of 3, x · g′."""
     number = arithmetic.exactly(_in_range(x))
-    return number * (number * number * (weight * _CUBIC) + _LINEAR)
+    ratio = _LINEAR / (weight * _CUBIC)
+    if arithmetic.roomy:
+        return number * (weight * _CUBIC) * (number * number + ratio)
+    head = constants.shortened(ratio, bits.precision(arithmetic.dtype) // 2)
+    quadratic = arithmetic.constant(head).plus_square(number).plus_tail(float(ratio - head))
+    return number * (weight * _CUBIC) * quadratic
 
 
 def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
@@ -44,7 +51,7 @@ def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
 
 
 def _gelu(arithmetic: Arithmetic, x: Array) -> Scaled:
-    return _logistic(arithmetic, x).times(bits.within(x, -23.0, logistic.SATURATED))
+    return _logistic(arithmetic, x).times(_in_range(x))
 
 
 def _steepness(at: Point) -> tuple[Array, Array, Array]:
@@ -69,7 +76,7 @@ def _bell_partial(at: Point, t: Array) -> Array:
 GELU = Operator(
     name="gelu",
     formula=_gelu,
-    edges=logistic.ramp_edges,
+    edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
     partials=(lambda at, t: t * at(_SLOPE),),
     shortcuts=(SINGLE, BARE_DOUBLE),
     typical=(-5, 5),
@@ -91,16 +98,16 @@ _BELL: Function = Function(  # σ′(g). Rounding g first would cost a hundred U
 
 def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Scaled:
     bell = gaussian.Bell(arithmetic, x, 2)
-    mantissa, power = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
-    return power.times(mantissa * arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED)))
+    gate = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
+    factor = arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED))
+    return Scaled(gate.mantissa * factor, gate.factors)
 
 
 def _erf_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
     """Φ(x) + x · φ(x), whose values at x and -x add up to 1."""
     bell = gaussian.Bell(arithmetic, x, 2)
     ratio = bell.tail_ratio() * _HALF_ROOT - arithmetic.exactly(bell.a) * _HEIGHT
-    mantissa, power = bell.mirrored(ratio, 1, x > 0)
-    return power.times(mantissa)
+    return bell.mirrored(ratio, 1, x > 0)
 
 
 def _density(arithmetic: Arithmetic, a: Array) -> Scaled:

@@ -34,7 +34,7 @@ def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
 
 
 def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
-    x = quadratics.shrunk(arithmetic, bits.nan_where(a < 1, a))
+    x = quadratics.shrunk(arithmetic, bits.at_least(a, 0.0))  # The root makes NaN below 1.
     grown = x.a.plus_smaller(x.square_minus_one().sqrt())
     return logarithm.log(arithmetic, grown, None, x.halvings)
 

@@ -24,7 +24,7 @@ def _softplus(arithmetic: Arithmetic, x: Array) -> Scaled:
     bend = mantissa * arithmetic.polynomial(_LOG1P, centred)
     rising = x > 0
     line = arithmetic.exactly(bits.at_least(x, 0.0))
-    return power.unless(rising).times(line + bend.scaled(jnp.where(rising, power.value, 1.0)))
+    return power.times(line + bend.scaled(jnp.where(rising, power.value, 1.0)), unless=rising)
 
 
 def _log_sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:

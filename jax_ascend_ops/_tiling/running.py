@@ -100,30 +100,38 @@ def _tile_by_tile(
     shape: tuple[int, ...],
     types: PyTree,
 ) -> PyTree:
-    # Under `vmap` or `shard_map`, a reference must vary wherever an operand does.
-    nowhere = functools.reduce(operator.or_, ((x != x).ravel()[0] & False for x in arrays))
-    results = [
-        jax.new_ref(_widen(jnp.where(nowhere, *[jnp.zeros(tiling.size, y.dtype)] * 2)))
-        for y in jax.tree.leaves(types)
-    ]
-
-    def run_tile(size: int, start: jax.Array) -> None:
+    def run_tile(size: int, results: Arrays, start: jax.Array) -> Arrays:
         tiles = fn(*(_tile(x, shape, start, size) for x in arrays))
-        for result, y in zip(results, jax.tree.leaves(tiles), strict=True):
-            result[jax.ds(start, size)] = _widen(y)
+        return [
+            lax.dynamic_update_slice(result, _widen(y), [start], allow_negative_indices=False)
+            for result, y in zip(results, jax.tree.leaves(tiles), strict=True)
+        ]
 
-    def run_block(size: int, offset: jax.Array) -> None:
+    def run_block(size: int, results: Arrays, offset: jax.Array) -> Arrays:
         whole = size - size % tiling.tile_size
         if whole:
             starts = offset + jnp.arange(0, whole, tiling.tile_size)
-            lax.map(functools.partial(run_tile, tiling.tile_size), starts)
-        if whole < size:
-            run_tile(size - whole, offset + whole)
+            results = _map_into(functools.partial(run_tile, tiling.tile_size), results, starts)
+        return run_tile(size - whole, results, offset + whole) if whole < size else results
 
+    # Under `shard_map`, the results must vary wherever an operand does.
+    nowhere = functools.reduce(operator.or_, (jnp.zeros_like(x, bool).ravel()[0] for x in arrays))
+    zeros = (jnp.zeros(tiling.size, y.dtype) for y in jax.tree.leaves(types))
+    results = [_widen(jnp.where(nowhere, zero, zero)) for zero in zeros]
     for start, stop, size in _groups(tiling.blocks):
-        lax.map(functools.partial(run_block, size), jnp.arange(start, stop, size))
-    filled = jax.tree.unflatten(jax.tree.structure(types), map(jax.freeze, results))
-    return jax.tree.map(_narrow, filled, types)
+        offsets = jnp.arange(start, stop, size)
+        results = _map_into(functools.partial(run_block, size), results, offsets)
+    return jax.tree.map(_narrow, jax.tree.unflatten(jax.tree.structure(types), results), types)
+
+
+def _map_into(
+    step: Callable[[Arrays, jax.Array], Arrays], results: Arrays, starts: jax.Array
+) -> Arrays:
+    """The scan that `lax.map` is, with each step updating `results` in place of stacking.
+
+    `lax.map` itself could write into a `jax.new_ref`, but JAX cannot lower one in a `custom_jvp`.
+    """
+    return lax.scan(lambda carry, start: (step(carry, start), None), results, starts)[0]
 
 
 def _tile(x: jax.Array, shape: tuple[int, ...], start: jax.Array, size: int) -> jax.Array:

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_ascend_ops._testing.known.facts import (
-    Known,
-)
+from jax_ascend_ops._testing.known.facts import TINY, Known, under
 
 
 def _anywhere(rng: np.random.Generator, count: int, info: Any) -> Any:
@@ -37,6 +35,11 @@ def _hard_powers(rng: np.random.Generator, count: int, info: Any) -> Any:
     return np.concatenate([x, whole[0]]), np.concatenate([e, whole[1]])
 
 
+def _quick_angle(y: Any, x: Any) -> Any:
+    angle = np.arctan2(y, x)
+    return np.where((x > 0) & (np.abs(angle) < TINY), under(angle, y / x), angle)
+
+
 def _quick_power(x: Any, e: Any) -> Any:
     """NumPy takes a signalling NaN to no power, and an exponent of 1/2 for a square root."""
     y = np.where((e == 0) | (x == 1), 1.0, np.power(x, e))
@@ -44,6 +47,6 @@ def _quick_power(x: Any, e: Any) -> Any:
 
 
 KNOWN: dict[str, Known] = {
-    "atan2": Known(lambda m, y, x: m.atan2(y, x), np.arctan2, hard_pairs=_hard_angles),
+    "atan2": Known(lambda m, y, x: m.atan2(y, x), _quick_angle, hard_pairs=_hard_angles),
     "pow": Known(lambda m, x, e: m.pow(m.plus(x), e), _quick_power, hard_pairs=_hard_powers),
 }
