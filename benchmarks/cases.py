@@ -8,6 +8,7 @@ import numpy as np
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
+from jax_ascend_ops._testing import peers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,4 +65,4 @@ def jnp_peer(name):
         "sinpi": lambda x: jnp.sin(jnp.pi * x),
         "cospi": lambda x: jnp.cos(jnp.pi * x),
     }
-    return composed.get(name) or getattr(jnp, name)
+    return peers.peer(name) or composed[name]

@@ -22,7 +22,7 @@ def uniform(power, dtype="float32", seed=0):
 def pairs():
     """A label, what is timed, and what it is compared with."""
     power = 20 if jax.default_backend() == "cpu" else 26
-    x, on = uniform(power), timing.compiled
+    x, on = jnp.asarray(uniform(power)), timing.compiled
     cos, sincos, copy = on(ops.cos, x), on(ops.sincos, x), on(jnp.negative, x)
     yield "sincos / cos", sincos, cos
     yield "sincos_product / sincos", on(ops.sincos_product, x, uniform(power, seed=1)), sincos
@@ -47,7 +47,7 @@ def pairs():
         compiles = (functools.partial(compile_afresh, getattr(m, name), x) for m in (ops, jnp))
         yield f"compiling {name} / jnp's", *(timing.Candidate(f, lambda _: None) for f in compiles)
 
-    x = uniform(22)
+    x = jnp.asarray(uniform(22))
     fused = on(ops.cos, x)
     yield "cos with soc on 2^22 / fused", on(functools.partial(ops.cos, soc=SOC), x), fused
     blockwise = ops.blockwise(ops.cos, ops.tiling.plan("cos", x.size, x.dtype, SOC))

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from absl import flags
 
-import jax_ascend_ops as ops
 from benchmarks import cases, timing
 from jax_ascend_ops import _table
 from jax_ascend_ops._testing import judge, references
@@ -31,10 +30,12 @@ def outside_candidates(name, x):
     on_cpu = jax.default_backend() == "cpu"
     if x.dtype.itemsize < 4:
         return
+    if name not in _table.UNARY:
+        return
     if on_cpu and hasattr(np, name):
         start = functools.partial(getattr(np, name), x, out=np.empty_like(x))
         yield "numpy", timing.Candidate(start, wait=lambda _: None)
-    if importlib.util.find_spec("torch") and hasattr(jnp, name):
+    if importlib.util.find_spec("torch") and hasattr(np, name):
         import torch
 
         tensor = torch.from_numpy(x).to("cpu" if on_cpu else "cuda")
@@ -58,10 +59,10 @@ def error_of(candidate, name, x):
 
 def measure(case, size):
     arguments = case.inputs(size)
-    x, operator = arguments[0], getattr(ops, case.name)
+    x, arguments = arguments[0], jax.device_put(arguments)
     functions = {"copy": jnp.negative, "jnp": cases.jnp_peer(case.name)}
     for mode in case.modes:
-        functions[mode] = functools.partial(operator, mode=mode) if case.modes[1:] else operator
+        functions[mode] = _table.public_function(case.name, mode)
     candidates = {
         label: timing.compiled(function, *(arguments[:1] if label == "copy" else arguments))
         for label, function in functions.items()

@@ -42,7 +42,7 @@ class _Terms:
 def tanh(arithmetic: Arithmetic, x: Array, y: Array) -> Parts:
     t = _Terms(arithmetic, x, y)
     real = Scaled(t.sinh * t.cosh / t.lower, [t.a_scale]).value.astype(x.dtype)
-    imag = Scaled(t.sin * t.cos / t.lower, [t.b_scale, t.shrink, t.shrink]).value.astype(x.dtype)
+    imag = Scaled(t.sin * t.cos / t.lower, [t.shrink, t.shrink, t.b_scale]).value.astype(x.dtype)
     a, b = bits.magnitude(x), bits.magnitude(y)
     tiny = bits.is_tiny(2 * a) & bits.is_tiny(2 * b)
     real = jnp.where(t.at_infinity, 1.0, jnp.where(tiny | t.a_zero, a, real))

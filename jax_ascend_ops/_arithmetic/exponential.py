@@ -62,8 +62,9 @@ class Exponentials:
 
 def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tuple[Number, Array]:
     """r, and a word whose low bits are k, where x = k·step + r and |x| ≤ limit."""
-    k, k_bits = bits.nearest_integer(x.value * (1 / float(step)))
     leading, rest = x.parts
+    # A fused product's low part is too small to matter to k.
+    k, k_bits = bits.nearest_integer((leading if arithmetic.fused else x.value) * (1 / float(step)))
     precision = bits.precision(arithmetic.dtype)
     width = precision if arithmetic.roomy else precision - math.ceil(limit / step).bit_length()
     high, low = constants.pieces(step, width, precision)

@@ -65,7 +65,7 @@ class Number(abc.ABC):
         return self.plus_smaller(a * b)
 
     def plus_square(self, a: Self) -> Self:
-        """self + a², where `self` is positive and its leading float is short."""
+        """self + a², where `self` is positive and a multiple of the sum's last place."""
         return a * a + self
 
     def square_less(self, power: Self) -> Self:

@@ -41,7 +41,7 @@ def _cubic(arithmetic: Arithmetic, x: Array, weight: int) -> Number:
     ratio = _LINEAR / (weight * _CUBIC)
     if arithmetic.roomy:
         return number * (weight * _CUBIC) * (number * number + ratio)
-    head = constants.shortened(ratio, bits.precision(arithmetic.dtype) // 2)
+    head = constants.shortened(ratio, bits.precision(arithmetic.dtype) - 6)
     quadratic = arithmetic.constant(head).plus_square(number).plus_tail(float(ratio - head))
     return number * (weight * _CUBIC) * quadratic
 

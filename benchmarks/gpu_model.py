@@ -1,0 +1,39 @@
+"""Counts each default float32 kernel's H100 instructions: python -m benchmarks.gpu_model.
+
+It needs the `gpu-model` extra and no GPU. Run it with JAX_PLATFORMS=cpu.
+"""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_ascend_ops as ops
+from benchmarks import gpu_compiler, programs, timing
+from jax_ascend_ops import _table
+
+
+def measure_all():
+    x = jax.ShapeDtypeStruct((2**22,), np.float32)
+    for name, operator in _table.OPERATORS.items():
+        total, integer = gpu_compiler.instruction_counts(
+            _table.public_function(name), *[x] * operator.arity
+        )
+        print(f"{name:16}{total:7.1f} instructions an element, {integer:.1f} of them integer")
+        yield {"name": name, "instructions": total, "integer": integer}
+
+    program, arguments = programs.positional_encoding(1)
+    for kind, function in (("value", program), ("gradient", programs.gradient_of(program))):
+        texts = (
+            gpu_compiler.compiled(functools.partial(function, m), *arguments).as_text()
+            for m in (ops, jnp)
+        )
+        kernels = [len(re.findall(r" fusion\(", text[text.index("ENTRY") :])) for text in texts]
+        print("positional encoding, {}: {} kernels, and jnp {}".format(kind, *kernels))
+        yield {"program": f"positional encoding, {kind}", "kernels": kernels}
+
+
+if __name__ == "__main__":
+    timing.run(measure_all)
