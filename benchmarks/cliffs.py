@@ -1,4 +1,4 @@
-"""Long programs and awkward shapes, where speed can fall off a cliff: python -m benchmarks.cliffs."""
+"""Long programs and awkward shapes, where speed can collapse: python -m benchmarks.cliffs."""
 
 import functools
 

@@ -1,5 +1,6 @@
 """The shape of what XLA's CPU backend compiles. Each test guards against one kind of slowdown."""
 
+import functools
 import re
 from unittest import mock
 
@@ -9,7 +10,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from benchmarks import programs
+from benchmarks import cliffs, programs
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import lowering
 from jax_ascend_ops._core.dispatch import Kernel
@@ -137,6 +138,21 @@ class LongProgramTest(absltest.TestCase):
         self.assertBetween(
             len(kernel_sizes(ours)), 24, len(re.findall(r"sine\(", theirs.as_text()))
         )
+
+    @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
+    def test_an_unrolled_gradient_grows_in_step_with_its_length(self):
+        def additions(steps):
+            program = functools.partial(cliffs.steps, steps, ops)
+            text = support.compile_program(program, support.shaped(4096)).as_text()
+            return len(re.findall(r"f32\[4096\]\S* add\(", text))
+
+        self.assertLess(additions(24), 2.5 * additions(12))
+
+    @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
+    def test_an_odd_number_of_short_rows_is_flattened(self):
+        with mock.patch.object(jax, "device_count", return_value=1):
+            program = support.compile_program(ops.cos, support.shaped(33333, 3))
+        self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
 
     def test_a_call_adds_a_few_operations_to_its_loop(self):
         """From some thousands of operations on, XLA no longer vectorises a loop."""

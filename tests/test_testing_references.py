@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
@@ -53,6 +54,11 @@ class ReferencesTest(parameterized.TestCase):
         x = float32_probes()
         exact, error = references.precise_values(reference, x), known.KNOWN[name].screen_error
         self.assert_screen_is_trustworthy(references.screened(reference, x), exact, error)
+        if reference.bulk:
+            large = (x >= 1) & (x < np.inf)
+            with jax.enable_x64(True):
+                quick = np.asarray(reference.bulk(jnp.asarray(x[large])))
+            np.testing.assert_allclose(quick, exact.high[large], rtol=error / 4)
         for low, high, screen, negative, _ in reference.shortcuts:
             inside = (low <= np.abs(x)) & (np.abs(x) < high) & ((x < 0) | (not negative))
             with self.subTest(low=low, high=high), np.errstate(all="ignore"):

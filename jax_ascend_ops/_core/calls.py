@@ -1,6 +1,5 @@
 """A call's way down: options, one `jit`, promotion, `custom_jvp`, blocks, and the primitive."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jax_ascend_ops import _interop
 from jax_ascend_ops._core import derivatives, modes, primitive, promotion
-from jax_ascend_ops._core.definition import Function, Intake, Operator
+from jax_ascend_ops._core.definition import Intake, Operator
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._tiling import running, schemes
@@ -73,8 +72,18 @@ def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
         raise
 
 
+def planned_call(operator: Operator, mode: Mode, *arguments: Any) -> Any:
+    """The same, from a pass that sees the whole program and itself chooses what is stored."""
+    bind = _interop.special_bind()
+    return (_build if bind else _planned)(operator, mode, None, bind, True)(*arguments)
+
+
 def _build(
-    operator: Operator, mode: Mode, soc: SocLike, bind: _interop.Bind | None = None
+    operator: Operator,
+    mode: Mode,
+    soc: SocLike,
+    bind: _interop.Bind | None = None,
+    planned: bool = False,
 ) -> Callable[..., Any]:
     modes.check_mode(mode)
     blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
@@ -83,7 +92,7 @@ def _build(
     def function(*arguments: Any) -> Any:
         operands, weak, layout = intake(*arguments)
         with promotion.keeping_64_bits(operands[0]):
-            kernel = Kernel(operator, mode, layout)
+            kernel = Kernel(operator, mode, layout, planned)
             results = (
                 bind(kernel, *operands) if bind else _differentiable(kernel, blocks, *operands)
             )
@@ -93,6 +102,9 @@ def _build(
 
     function.__name__ = function.__qualname__ = operator.name
     return jax.jit(function)
+
+
+_planned = functools.cache(_build)
 
 
 def _promoted(operator: Operator, *arguments: Any) -> Intake:
@@ -118,10 +130,10 @@ def _differentiable(kernel: Kernel, blocks: _Blocks, *operands: Array) -> tuple[
 
 @functools.partial(_differentiable.defjvp, symbolic_zeros=True)
 def _(kernel: Kernel, blocks: _Blocks, operands: Sequence[Array], tangents: Sequence[Any]) -> Any:
-    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
-        return _differentiable(dataclasses.replace(kernel, function=function), blocks, *operands)
+    def run(kernel: Kernel, *operands: Array) -> Sequence[Array]:
+        return _differentiable(kernel, blocks, *operands)
 
     given = [None if isinstance(t, SymbolicZero) else t for t in tangents]
-    results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+    results, totals = derivatives.jvp(run, kernel, operands, given)
     zero = SymbolicZero(jax.typeof(results[0]).to_tangent_aval())
     return results, tuple(zero if total is None else total for total in totals)

@@ -8,14 +8,16 @@ from jax import Array
 
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.dispatch import Kernel
 
-# Runs any function as the call that is being differentiated runs its own.
-Evaluate = Callable[[Function, Sequence[Array]], Sequence[Array]]
+# Runs a kernel on operands as the call that is being differentiated runs its own.
+Run = Callable[..., Sequence[Array]]
 
 
 @dataclasses.dataclass
 class _Point:
-    evaluate: Evaluate
+    run: Run
+    kernel: Kernel
     operands: Sequence[Array]
     results: Sequence[Array]
     extras: Sequence[Array]
@@ -29,12 +31,13 @@ class _Point:
         return self.results[0]
 
     def __call__(self, function: Function, *operands: Array) -> Array:
-        return self.evaluate(function, operands or [*self.operands, *self.extras])[0]
+        kernel = self.kernel.for_derivative(function, primal=False)
+        return self.run(kernel, *(operands or [*self.operands, *self.extras]))[0]
 
 
 def jvp(
-    evaluate: Evaluate,
-    function: Function,
+    run: Run,
+    kernel: Kernel,
     operands: Sequence[Array],
     tangents: Sequence[Array | None],
 ) -> tuple[Sequence[Array], list[Array | None]]:
@@ -43,12 +46,13 @@ def jvp(
     None is a tangent that is known to be zero. Its partial derivative is never formed, so it
     cannot bring in a NaN.
     """
-    results = evaluate(function, operands)
+    function = kernel.function
+    results = run(kernel.for_derivative(function, primal=True), *operands)
     totals: list[Array | None] = [None] * len(results)
     if not jnp.issubdtype(results[0].dtype, jnp.inexact):
         return results, totals
     arity = function.arity
-    point = _Point(evaluate, promotion.broadcast(*operands[:arity]), results, operands[arity:])
+    point = _Point(run, kernel, promotion.broadcast(*operands[:arity]), results, operands[arity:])
     for partial, tangent in zip(function.partials, tangents, strict=False):
         if tangent is not None:
             tangent = promotion.broadcast(tangent, results[0])[0] if operands[1:] else tangent

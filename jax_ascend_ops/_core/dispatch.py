@@ -70,14 +70,29 @@ _with_fma = functools.cache(Arithmetic.with_fma)
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """A function, and all that a call fixes for it but the platform."""
+    """A function, and all that a call fixes for it but the platform.
+
+    Attributes:
+      layout: What the operator's intake has to tell its formula.
+      planned: Whether a pass over the whole program has chosen which results are stored.
+      stored: Whether its results had better be written out than fused with what follows.
+    """
 
     function: Function
     mode: Mode = modes.DEFAULT_MODE
     layout: Hashable = None
+    planned: bool = False
+    stored: bool = False
 
     def __str__(self) -> str:
         return f"{self.function.name}:{self.mode}"
+
+    def for_derivative(self, function: Function, primal: bool) -> "Kernel":
+        """The kernel with which a derivative rule finds the value, or another function.
+
+        Unless values are stored, each step of an unrolled gradient recomputes all that went before.
+        """
+        return dataclasses.replace(self, function=function, stored=primal and not self.planned)
 
     def is_exact(self, dtype: np.dtype) -> bool:
         """Whether it is a few operations in the operands' own type, with no arithmetic."""

@@ -7,6 +7,7 @@ XLA's own sine is, and is still vectorised. Nor can XLA's algebra see a rounding
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -99,3 +100,23 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
         together = platform == "cpu" and count > 1 and dtypes[0].kind != "c"
         results = compiler.in_one_loop(maps, *arrays) if together else maps(*arrays)
         return [_unpacked(y, dtypes[0]) for y in results]
+
+
+def _splits_badly(shape: tuple[Any, ...]) -> bool:
+    """Whether two threads would get unequal numbers of short rows, and so check every index."""
+    large = len(shape) > 1 and math.prod(shape) >= 2**16
+    return large and shape[0] % 2 == 1 and shape[-1] < 8 and jax.device_count("cpu") == 1
+
+
+def for_cpu(kernel: Kernel, *operands: Array) -> Sequence[Array]:
+    """`as_maps`, with barriers where they pay. jax 0.10 would ignore those."""
+    x = operands[0]
+    if _OLDER or kernel.is_exact(x.dtype) or not isinstance(x.size, int):
+        return as_maps(kernel, "cpu", *operands)
+    if _splits_badly(x.shape):
+        flat = lax.optimization_barrier([operand.ravel() for operand in operands])
+        return [y.reshape(x.shape) for y in lax.optimization_barrier(as_maps(kernel, "cpu", *flat))]
+    results = as_maps(kernel, "cpu", *operands)
+    # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.
+    stored = kernel.stored and 2**8 <= x.size <= 2**18
+    return list(map(lax.optimization_barrier, results)) if stored else results

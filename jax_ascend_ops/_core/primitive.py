@@ -6,7 +6,6 @@ differentiate the bit operations, which would silently give zero. That is no idl
 drops `custom_jvp` rules inside a differentiated `scan`, and `jet` never uses them.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import derivatives, lowering, nan_checks, promotion
-from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 
 kernel_p = Primitive("ascend_kernel")
@@ -49,7 +47,7 @@ def _types(first: Any, *_: Any, kernel: Kernel) -> list[Any]:
 
 def _on_cpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
     compiler.refuse_fast_math()
-    return lowering.as_maps(kernel, "cpu", *operands)
+    return lowering.for_cpu(kernel, *operands)
 
 
 def _on_gpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
@@ -62,11 +60,8 @@ def _elsewhere(*operands: Array, kernel: Kernel) -> Sequence[Array]:
 
 
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel) -> Any:
-    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
-        return bind(dataclasses.replace(kernel, function=function), *operands)
-
     given = [None if isinstance(t, ad.Zero) else t for t in tangents]
-    results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+    results, totals = derivatives.jvp(bind, kernel, operands, given)
     zero = ad.Zero(jax.typeof(results[0]).to_tangent_aval())
     return results, [zero if total is None else total for total in totals]
 

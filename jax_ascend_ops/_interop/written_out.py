@@ -1,6 +1,5 @@
 """A kernel in JAX's own primitives, protected from being differentiated as it stands."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,6 @@ from jax.custom_derivatives import SymbolicZero
 
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import derivatives, primitive, promotion
-from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 
 Run = Callable[..., Sequence[Array]]
@@ -61,12 +59,9 @@ def tripwired(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
 def with_derivatives(run: Run, kernel: Kernel, bind: Run, symbolic_zeros: bool = True) -> Run:
     """`run`, which computes `kernel`, with derivatives made of the kernels that `bind` applies."""
 
-    def evaluate(function: Function, operands: Sequence[Array]) -> Sequence[Array]:
-        return bind(dataclasses.replace(kernel, function=function), *operands)
-
     def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> Any:
         given = [None if isinstance(t, SymbolicZero) else t for t in tangents]
-        results, totals = derivatives.jvp(evaluate, kernel.function, operands, given)
+        results, totals = derivatives.jvp(bind, kernel, operands, given)
         aval = jax.typeof(results[0]).to_tangent_aval()
         zero = SymbolicZero(aval) if symbolic_zeros else np.zeros(aval.shape, aval.dtype)
         return tuple(results), tuple(zero if total is None else total for total in totals)

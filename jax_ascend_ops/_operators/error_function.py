@@ -1,5 +1,7 @@
 """erf, as one polynomial or two, and erfc, as the bell curve times a slowly varying factor."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -54,7 +56,9 @@ def _erf(arithmetic: Arithmetic, a: Array) -> Scaled:
     else:
         # Rounding a - centre, below half of the centre, moves erf by far less than an ULP.
         large = arithmetic.polynomial(fit, arithmetic.exactly(raised - centre))
-        y = large.where(a > _NEAR, arithmetic.odd_polynomial(_SMALL, x))
+        # The small one's terms cancel by a third, so one more of them is summed in pairs.
+        finer = dataclasses.replace(arithmetic, tail_share=min(arithmetic.tail_share, 1 / 8))
+        y = large.where(a > _NEAR, finer.odd_polynomial(_SMALL, x))
     return Scaled(y, [arithmetic.either(low, 2.0**-lift, 1)])
 
 

@@ -63,7 +63,7 @@ def steps(program: Graph, policy: Policy) -> dict[JaxprEqn, Step]:
 def _applied(operator: Operator, mode: Mode, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
     weak = graph.type_of(eqn.outvars[0]).weak_type
     operands = [lax.convert_element_type(read(x), graph.type_of(x).dtype) for x in eqn.invars]
-    results = jax.tree.leaves(calls.call(operator, mode, None, *operands))
+    results = jax.tree.leaves(calls.planned_call(operator, mode, *operands))
     return [promotion.weakened(y) if weak else y for y in results]
 
 

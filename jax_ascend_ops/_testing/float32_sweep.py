@@ -44,11 +44,17 @@ def _shortcut(reference: Reference, chunk: Chunk) -> Reference | None:
     return None
 
 
+@np.errstate(all="ignore")
 def _quickest(reference: Reference, chunk: Chunk) -> Reference:
-    bulk = reference.bulk if isinstance(reference, BuiltIn) else None
-    if bulk and chunk.whole_binade and chunk.binade >= 0:
-        return Reference(bulk, reference.precise, reference.screen_error)
-    return _shortcut(reference, chunk) or reference
+    if (shortcut := _shortcut(reference, chunk)) or not isinstance(reference, BuiltIn):
+        return shortcut or reference
+    if reference.bulk and chunk.whole_binade and 0 <= chunk.binade < 128 and not chunk.signs[0]:
+        return Reference(reference.bulk, reference.precise, reference.screen_error)
+    if reference.bare and chunk.whole_binade:
+        ends = np.array([chunk.input(i, chunk.signs[0]) for i in (0, chunk.length - 1)])
+        if np.array_equal(reference.bare(ends), reference.screen(ends)):
+            return Reference(reference.bare, reference.precise, reference.screen_error)
+    return reference
 
 
 def _target(reference: Reference, chunk: Chunk, size: int) -> Target:

@@ -19,6 +19,7 @@ from jax_ascend_ops._testing import extras, known, ulp
 _PRECISION = 112  # Holds a float64 square exactly.
 _RESCUE = 900  # Scales a remainder that float64 could not hold.
 _BATCH = 512
+_BLOCK = 2**14
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,10 +53,21 @@ class BuiltIn(Reference):
     symmetry: str | None = None
     shortcuts: tuple[known.Shortcut, ...] = ()
     bulk: known.Screen | None = None
+    bare: known.Screen | None = None
 
 
 def _on_host(screen: known.Screen) -> known.Screen:
-    return lambda *operands: screen(*map(np.asarray, operands))
+    """`screen`, a block at a time so that its temporaries stay in the cache."""
+
+    def function(*operands: Any) -> ulp.Floats:
+        arrays = list(map(np.asarray, operands))
+        room = np.empty(arrays[0].size + 8)
+        result = room[-room.ctypes.data % 64 // 8 :][: arrays[0].size]  # JAX need not copy it.
+        for start in range(0, result.size, _BLOCK):
+            result[start : start + _BLOCK] = screen(*(x[start : start + _BLOCK] for x in arrays))
+        return result
+
+    return function
 
 
 @functools.cache
@@ -71,6 +83,7 @@ def _built_in(name: str) -> Reference:
             each._replace(screen=_on_host(each.screen or facts.screen)) for each in facts.shortcuts
         ),
         facts.bulk,
+        facts.bare and _on_host(facts.bare),
     )
 
 
@@ -119,7 +132,8 @@ def may_flush(name: str, dtype: npt.DTypeLike) -> bool:
 def screen_on_device(reference: Reference, x: jax.Array) -> jax.Array:
     """Runs the screen; the caller has enabled 64-bit types."""
     with np.errstate(all="ignore"):
-        values = jnp.asarray(reference.screen(x))
+        values = reference.screen(x)
+        values = jax.device_put(values) if isinstance(values, np.ndarray) else jnp.asarray(values)
     if values.dtype != np.float64 or values.shape != x.shape:
         raise TypeError(
             f"the screen must return float64 of shape {x.shape}, "

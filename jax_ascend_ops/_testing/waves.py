@@ -47,6 +47,19 @@ def wave(phase: float, x: Array) -> Array:
     leading, *rest = (x * jnp.take(piece, row, mode="clip") for piece in _half_turn_table())
     whole = jnp.rint(sum(rest, leading) + phase)
     r = sum(rest, leading - (whole - phase))
+    return _sine(whole, r)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def half_turn_wave(phase: float, x: Array) -> Array:
+    """sin π(x + phase), likewise, for x ≥ 1."""
+    x = x - 2 * jnp.floor(x / 2)
+    whole = jnp.rint(x + phase)
+    r = x - (whole - phase)
+    return jnp.where(r == 0, 0.0, _sine(whole, r))
+
+
+def _sine(whole: Array, r: Array) -> Array:
     series = functools.reduce(lambda total, term: total * (r * r) + term, _TAYLOR[::-1], r * 0)
     y = jnp.where(jnp.floor(whole / 2) == whole / 2, r, -r) * series
     return jnp.clip(y, -BELOW_ONE, BELOW_ONE)

@@ -74,6 +74,7 @@ def _gated(gate: Precise, screen: Callable[[Any], Any], **facts: Any) -> Known:
         _with_room(lambda m, x: -0.0 if x == -math.inf else m.mul(x, gate(m, x))),
         quick,
         (Shortcut(0.0, 2.0**-49, just_over_half, decisive=True), below(TINY), above(128.0)),
+        bare=lambda x: x * screen(x),
         screen_error=2.0**-42,
         **facts,
     )
@@ -86,6 +87,7 @@ KNOWN: dict[str, Known] = {
     "sigmoid": _Logistic(
         _with_room(_sigmoid),
         lambda x: np.where(x == np.inf, 1, under(_quick_sigmoid(x), np.where(x < 0, 0.5, 1))),
+        bare=_quick_sigmoid,
     ),
     "softplus": _Logistic(_with_room(_softplus), _quick_softplus),
     "log_sigmoid": _Logistic(

@@ -21,7 +21,7 @@ from jax_ascend_ops._testing.waves import BELOW_ONE
 
 
 def _power(screen: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: np.where(x < 0, under(screen(x), 1), screen(x))
+    return lambda x: np.minimum(screen(x), np.where(x < 0, BELOW_ONE, np.inf))
 
 
 def _saturating(y: Any, x: Any, limit: Any) -> Any:
@@ -37,9 +37,15 @@ KNOWN: dict[str, Known] = {
         _FLAT_ENDS,
         reach=750,
         landmarks=(709.782712893384, 708.3964185322641),
+        bare=np.exp,
     ),
     "exp2": Known(
-        lambda m, x: m.exp2(x), _power(np.exp2), _FLAT_ENDS, reach=1080, landmarks=(1022.0, 1024.0)
+        lambda m, x: m.exp2(x),
+        _power(np.exp2),
+        _FLAT_ENDS,
+        reach=1080,
+        landmarks=(1022.0, 1024.0),
+        bare=np.exp2,
     ),
     "expm1": Known(
         lambda m, x: m.expm1(x),
@@ -47,6 +53,7 @@ KNOWN: dict[str, Known] = {
         _FLAT_ENDS,
         reach=750,
         landmarks=(709.782712893384, math.log(2) / 2),
+        bare=np.expm1,
     ),
     "log": Known(lambda m, x: m.log(x), np.log, (NAN_BELOW_ZERO,), landmarks=(math.sqrt(2),)),
     "log2": Known(lambda m, x: m.log2(x), np.log2, (NAN_BELOW_ZERO,), landmarks=(math.sqrt(2),)),
@@ -55,6 +62,7 @@ KNOWN: dict[str, Known] = {
         lambda x: np.where((x > 0) & (x < 1), under(np.log1p(x), x), np.log1p(x)),
         (below(TINY), NAN_BELOW_ZERO._replace(low=2.0)),
         landmarks=(math.sqrt(2) - 1,),
+        bare=np.log1p,
     ),
     "erf": Known(
         lambda m, x: m.erf(x),
@@ -62,6 +70,7 @@ KNOWN: dict[str, Known] = {
         (below(TINY, lambda x: x * (2 / math.sqrt(math.pi))), above(8.0, signed(BELOW_ONE))),
         reach=7,
         landmarks=(1.25, 6.0),
+        bare=special.erf,
     ),
     "erfc": Known(
         lambda m, x: m.erfc(x),
@@ -70,5 +79,6 @@ KNOWN: dict[str, Known] = {
         reach=28,
         screen_error=2.0**-42,
         landmarks=(26.54,),
+        bare=special.erfc,
     ),
 }

@@ -46,7 +46,9 @@ class Known:
         function creeps up to a power of two, as tanh does to 1, its screen stays on the true
         side, because the size of an ULP changes there.
       shortcuts: Where a sweep has little to do.
-      bulk: A faster screen for JAX arrays with |x| ≥ 1, which sweeps of whole binades use.
+      bulk: A faster screen for JAX arrays with x ≥ 1, which sweeps of whole binades use.
+      bare: The screen without its care for the true side, which is many times slower than the
+        function. It serves a run of inputs at whose two ends it makes no difference.
       reach: How far the moderate magnitudes of a float64 sample go.
       periodic: Whether the numbers nearest a multiple of π/2 are its hard cases.
       screen_error: A bound on the relative error of `screen`.
@@ -59,6 +61,7 @@ class Known:
     screen: Screen | None = None
     shortcuts: tuple[Shortcut, ...] = ()
     bulk: Screen | None = None
+    bare: Screen | None = None
     reach: float = 1e7
     periodic: bool = False
     screen_error: float = RELATIVE_ERROR

@@ -72,42 +72,53 @@ KNOWN: dict[str, Known] = {
         lambda x: np.where(np.abs(x) < TINY, x, np.tan(x)),
         (_JUST_OVER_X,),
         periodic=True,
+        bulk=lambda x: waves.wave(0.0, x) / waves.wave(0.5, x),
+        bare=np.tan,
     ),
     "cospi": Known(
         _precise_cospi,
         lambda x: _sinpi(np.abs(x), 0.5),
         (_JUST_UNDER_ONE, above(2.0**24, constant(1))),
+        bulk=functools.partial(waves.half_turn_wave, 0.5),
     ),
     "sinpi": Known(
         _precise_sinpi,
         lambda x: _sinpi(np.abs(x)) * np.copysign(1, x),
         (below(TINY / 4, lambda x: np.pi * x), above(2.0**23, signed(0))),
+        bulk=functools.partial(waves.half_turn_wave, 0.0),
     ),
     "acos": Known(
         lambda m, x: m.acos(x), np.arccos, (below(TINY, lambda x: np.pi / 2 - x), _OUTSIDE_UNIT)
     ),
     "asin": Known(
-        lambda m, x: m.asin(x), lambda x: over(np.arcsin(x), x), (_JUST_OVER_X, _OUTSIDE_UNIT)
+        lambda m, x: m.asin(x),
+        lambda x: over(np.arcsin(x), x),
+        (_JUST_OVER_X, _OUTSIDE_UNIT),
+        bare=np.arcsin,
     ),
     "atan": Known(
         lambda m, x: m.atan(x),
         lambda x: under(np.arctan(x), x),
         (_JUST_UNDER_X, above(2.0**18, lambda x: np.copysign(np.pi / 2, x) - 1 / x)),
+        bare=np.arctan,
     ),
     "cosh": _Hyperbolic(
         lambda m, x: m.cosh(x),
         lambda x: over(np.cosh(x), 1),
         (below(TINY, constant(1)), above(128.0, constant(np.inf))),
+        bare=np.cosh,
     ),
     "sinh": _Hyperbolic(
         lambda m, x: m.sinh(x),
         lambda x: over(np.sinh(x), x),
         (_JUST_OVER_X, above(128.0, signed(np.inf))),
+        bare=np.sinh,
     ),
     "tanh": _Hyperbolic(
         lambda m, x: m.tanh(x),
         lambda x: np.where(np.isinf(x), np.sign(x), under(np.tanh(x), np.minimum(np.abs(x), 1))),
         (_JUST_UNDER_X, above(32.0, signed(BELOW_ONE))),
+        bare=np.tanh,
     ),
     "acosh": _Hyperbolic(
         lambda m, x: m.acosh(x),
@@ -115,10 +126,16 @@ KNOWN: dict[str, Known] = {
         (NAN_BELOW_ZERO, below(1.0, constant(np.nan)), above(1 / TINY, lambda x: np.log(2 * x))),
     ),
     "asinh": _Hyperbolic(
-        lambda m, x: m.asinh(x), lambda x: under(np.arcsinh(x), x), (_JUST_UNDER_X,)
+        lambda m, x: m.asinh(x),
+        lambda x: under(np.arcsinh(x), x),
+        (_JUST_UNDER_X,),
+        bare=np.arcsinh,
     ),
     "atanh": _Hyperbolic(
-        lambda m, x: m.atanh(x), lambda x: over(np.arctanh(x), x), (_JUST_OVER_X, _OUTSIDE_UNIT)
+        lambda m, x: m.atanh(x),
+        lambda x: over(np.arctanh(x), x),
+        (_JUST_OVER_X, _OUTSIDE_UNIT),
+        bare=np.arctanh,
     ),
     "square": Known(lambda m, x: m.square(x), np.square),
     "trunc": Known(lambda m, x: m.rint_trunc(x), np.trunc),
