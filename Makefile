@@ -21,6 +21,7 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.operators
 	$(RUN) benchmarks.costs
 	$(RUN) benchmarks.workloads
+	$(RUN) benchmarks.cliffs
 
 accuracy: $(VENV)/ready
 	$(RUN) tools.prove

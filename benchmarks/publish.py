@@ -1,5 +1,6 @@
 """Measures this jax version and device for docs/performance.md: python -m benchmarks.publish."""
 
+import os
 import subprocess
 import sys
 
@@ -10,14 +11,15 @@ from benchmarks import report
 
 RENDER_ONLY = flags.DEFINE_bool("render_only", False, "Only rewrite the page from its data.")
 
+NO_FMA = "no-fma"
 CPU_RUNS = {
-    "float32": "operators --log2_sizes=20 --rounds=61",
-    "float64": "operators --log2_sizes=20 --dtypes=float64",
-    "complex": "operators --log2_sizes=20 --dtypes=complex64,complex128",
-    "sizes": "operators --operators=cos",
-    "costs": "costs --rounds=61",
-    "workloads": "workloads --rounds=31",
-    "tenfold": "workloads --size=10 --rounds=5",
+    "float32": "operators --log2_sizes=20 --rounds=31",
+    "float64": "operators --log2_sizes=20 --dtypes=float64 --rounds=9",
+    "complex": "operators --log2_sizes=20 --dtypes=complex64,complex128 --rounds=5",
+    "costs": "costs --rounds=15",
+    "workloads": "workloads --rounds=11",
+    "cliffs": "cliffs --rounds=7",
+    NO_FMA: "operators --log2_sizes=20 --operators=cos,exp --rounds=5",
 }
 # A GPU's times are steadier, and only large arrays take longer than launching a kernel does.
 GPU_RUNS = {
@@ -34,7 +36,9 @@ def measure():
     folder.mkdir(parents=True, exist_ok=True)
     for name, run in (CPU_RUNS if device == "cpu" else GPU_RUNS).items():
         command = [sys.executable, "-m", *f"benchmarks.{run}".split()]
-        subprocess.run([*command, f"--json={folder / name}.json"], check=True)
+        capped = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX"} if name == NO_FMA else {}
+        command.append(f"--json={folder / name}.json")
+        subprocess.run(command, env=os.environ | capped, check=True)
 
 
 def main(_):

@@ -1,6 +1,6 @@
 """Turns the published measurements into the tables and the chart of docs/performance.md."""
 
-import itertools
+import functools
 import json
 import math
 import pathlib
@@ -9,12 +9,24 @@ import statistics
 import matplotlib.figure
 import numpy as np
 
-from tools.markdown import regenerated, table
+from benchmarks import programs
+from jax_ascend_ops import _table
+from tools import proof_records, proof_report
+from tools.markdown import regenerated, regenerated_within, table
 
 DATA = pathlib.Path(__file__).resolve().parents[1] / "docs" / "performance"
 PAGE, CHART = DATA.with_suffix(".md"), DATA.with_suffix(".png")
 MARKER = "<!-- Everything below is written by `python -m benchmarks.publish`. -->"
 MODES = {"high_precision": "default", "high_performance": "fast", "portable": "portable"}
+HEADLINES = ("cos", "tan", "tanh", "exp", "softplus", "atan2")
+PROGRAM_MODES = {
+    "default": "default",
+    "high_performance": "fast",
+    "substitute": "wrapped",
+    "substitute_fast": "wrapped, fast",
+}
+README, GPU_MODEL = DATA.parents[1] / "README.md", DATA / "gpu-model.json"
+README_MARKER = "<!-- Written by `python -m benchmarks.publish`. -->"
 
 
 def load(benchmark):
@@ -25,6 +37,14 @@ def load(benchmark):
         device, version = stored["machine"]["device"], stored["machine"]["jax"]
         found[f"jax {version}" if device == "cpu" else "GPU"] = stored["rows"]
     return found
+
+
+def machines():
+    found = (json.loads(path.read_text())["machine"] for path in sorted(DATA.glob("*/*.json")))
+    names = (
+        f"{m['cores']} cores of {m['cpu']}" if m["device"] == "cpu" else m["device"] for m in found
+    )
+    return f"Measured on {'; and on '.join(dict.fromkeys(names))}."
 
 
 def figure(number):
@@ -63,21 +83,61 @@ def complex_cells():
             yield case(row), f"{title}, {row['dtype']}", gain(row, "jnp")
 
 
-def outside_cells():
-    rows = next(iter(load("float32").values()))
-    for row in ours(rows):
-        if row["candidate"] != "portable":
-            for peer, name in (("torch", "PyTorch"), ("numpy", "NumPy")):
-                if peer in row["times_faster"]:
-                    yield case(row), f"{name}, {MODES[row['candidate']]}", gain(row, peer)
-
-
-def size_cells():
-    for title, rows in load("sizes").items():
+def glance_cells():
+    configuration, records = proof_records.newest(proof_records.load_published())
+    error = functools.partial(proof_report.worst, {configuration: records})
+    columns = {"high_precision": "default", "high_performance": "fast", "jnp": "`jnp`"}
+    for name in _table.OPERATORS:
+        for column, label in columns.items():
+            yield f"`{name}`", f"ULP, {label}", error(name, "float32", column)
+    for title, rows in reversed(load("float32").items()):
         for row in ours(rows):
-            if row["reach"] == 100 and row["candidate"] != "portable":
-                size = f"2^{row['size'].bit_length() - 1}"
-                yield size, f"{title}, {MODES[row['candidate']]}", gain(row, "jnp")
+            if row["reach"] < 1e30 and row["candidate"] in columns:
+                yield f"`{row['name']}`", f"{title}, {MODES[row['candidate']]}", gain(row, "jnp")
+
+
+def other_float32_cells():
+    for title, rows in load("float32").items():
+        for row in ours(rows):
+            if row["candidate"] == "portable":
+                yield case(row), f"{title}, portable", gain(row, "jnp")
+            elif row["reach"] > 1e30:
+                yield case(row), f"{title}, default", gain(row, "jnp")
+    for row in ours(rows):
+        for peer, name in (("torch", "PyTorch"), ("numpy", "NumPy")):
+            if peer in row["times_faster"] and row["candidate"] == "high_precision":
+                yield case(row), f"{title}, default, against {name}", gain(row, peer)
+
+
+def cliff_cells():
+    for title, rows in load("cliffs").items():
+        for row in rows:
+            yield row["label"], f"{title}, times faster", figure(row["times_faster"]["median"])
+            yield row["label"], f"{title}, ns", figure(row["ns"])
+            yield row["label"], f"{title}, compile", "{} / {}".format(*row["compile_ms"])
+
+
+def gpu_blocks():
+    stored = json.loads(GPU_MODEL.read_text())
+    counts = [row for row in stored["rows"] if "name" in row]
+    yield f"H100 instructions for each element, as jax {stored['machine']['jax']} compiles them:"
+    yield table(
+        ["operator", "instructions", "integer or logic", "within the budget"],
+        (
+            [
+                f"`{row['name']}`",
+                f"{row['instructions']:.1f}",
+                f"{row['integer']:.1f}",
+                "yes" if row["instructions"] <= 72 and row["integer"] <= 32 else "no",
+            ]
+            for row in counts
+        ),
+    )
+    launches = (row for row in stored["rows"] if "kernels" in row)
+    yield table(
+        ["program", "GPU kernels", "with `jnp`"],
+        ([row["program"], *map(str, row["kernels"])] for row in launches),
+    )
 
 
 def cost_cells():
@@ -93,13 +153,14 @@ def workload(row):
     return f"{row['program'].replace('_', ' ')}, {row['kind']}"
 
 
-def workload_gains():
+def workload_gains(names=programs.PROGRAMS):
     """Each workload's gain, by configuration and mode."""
     gains = {}
     for title, rows in load("workloads").items():
         for row in rows:
-            column = f"{title}, {MODES.get(row['mode'], row['mode'])}"
-            gains.setdefault(column, {})[workload(row)] = row["times_faster"]["median"]
+            if row["program"] in names:
+                column = f"{title}, {PROGRAM_MODES[row['mode']]}"
+                gains.setdefault(column, {})[workload(row)] = row["times_faster"]["median"]
     return gains
 
 
@@ -107,54 +168,76 @@ def workload_cells():
     for column, gains in workload_gains().items():
         yield from ((name, column, figure(value)) for name, value in gains.items())
         yield "**geometric mean**", column, figure(statistics.geometric_mean(gains.values()))
+    for column, gains in workload_gains(programs.LIBRARY_PROGRAMS).items():
+        yield from ((name, column, figure(value)) for name, value in gains.items())
 
 
 def overhead_cells():
-    tenfold = load("tenfold")
     for title, rows in load("workloads").items():
-        for row, large in itertools.zip_longest(rows, tenfold.get(title, [])):
-            if row["mode"] != "default":
-                continue
-            name, memory = workload(row), np.divide(row["temporary_bytes"], 2**20)
-            yield name, f"{title}, compile", "{} / {}".format(*row["compile_ms"])
-            yield name, f"{title}, temporaries", "{:.1f} / {:.1f}".format(*memory)
-            if large:
-                growth = large["ms"] / row["ms"] / 10
-                peers = growth * large["times_faster"]["median"] / row["times_faster"]["median"]
-                yield name, f"{title}, growth", f"{growth:.1f} / {peers:.1f}"
+        for row in rows:
+            if row["mode"] in ("default", "substitute"):
+                memory = np.divide(row["temporary_bytes"], 2**20)
+                text = "{} / {}; {:.1f} / {:.1f}".format(*row["compile_ms"], *memory)
+                yield workload(row), f"{title}, {PROGRAM_MODES[row['mode']]}", text
+
+
+def headline_cells():
+    for title, rows in reversed(load("float32").items()):
+        for row in ours(rows):
+            if row["name"] in HEADLINES and row["candidate"] != "portable":
+                yield case(row), f"{title}, {MODES[row['candidate']]}", gain(row, "jnp")
+        for wrapped, mode in (("wrapped", "default"), ("wrapped, fast", "fast")):
+            gains = workload_gains()[f"{title}, {wrapped}"].values()
+            mean, column = statistics.geometric_mean(gains), f"{title}, {mode}"
+            yield "whole programs in `substitute`, geometric mean", column, figure(mean)
+            yield "the worst of them", column, figure(min(gains))
+
+
+def readme():
+    blocks = [f"Times faster than `jnp`, in float32. {machines()}", pivot("", headline_cells())]
+    return regenerated_within(README, README_MARKER, blocks)
 
 
 def page():
     """docs/performance.md as it should be: its own introduction, then the generated part."""
     blocks = [
+        machines(),
+        "## What a swap buys",
+        "In float32: the largest [error](accuracy.md) on the newest jax, and times faster than "
+        "`jnp`. Its error is from a sample, and is huge where it loses a tail or a subnormal.",
+        pivot("operator", glance_cells()),
         "## Whole programs",
         f"![Times faster than jnp in whole programs]({CHART.name})",
-        "Times faster than `jnp`:",
+        "Times faster than `jnp`, with `ops.` typed in, or wrapped in `substitute`:",
         pivot("program", workload_cells()),
-        "Ours / `jnp`'s in the default mode: compile time in ms, temporary memory in MiB, and "
-        "growth, which is the time per element at ten times the size over that at the usual size.",
+        "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
-        "## Single operators",
-        "Times faster than `jnp`, in float32:",
-        pivot("operator", operator_cells("float32")),
-        "In float64:",
+        "## Long programs and awkward shapes",
+        "With `ops.` typed in, in the default mode: times faster than `jnp`, our time for each call "
+        "and element, and compile time in ms as ours / `jnp`'s.",
+        pivot("program", cliff_cells()),
+        "## More on single operators",
+        "Times faster than `jnp`, in float64:",
         pivot("operator", operator_cells("float64")),
         "On complex input, in the default mode:",
         pivot("operator", complex_cells()),
-        "float32 `cos` up to 100, by size:",
-        pivot("elements", size_cells()),
-        f"Times faster than other libraries, in float32, with {next(iter(load('float32')))}:",
-        pivot("operator", outside_cells()),
+        "In float32: the portable mode, huge arguments, and other libraries.",
+        pivot("operator", other_float32_cells()),
+        "## Without fused multiply-add",
+        "Times faster than `jnp`, in float32, with the instruction set capped at AVX:",
+        pivot("operator", operator_cells("no-fma")),
         "## Relative costs",
         "The first one's time over the second's, so lower is better, and any temporary memory.",
         pivot("", cost_cells()),
+        "## GPU instruction counts",
+        *gpu_blocks(),
     ]
     return regenerated(PAGE, MARKER, blocks)
 
 
 def draw():
     gains = workload_gains()
-    chart = matplotlib.figure.Figure(figsize=(8, 7.5), layout="constrained")
+    chart = matplotlib.figure.Figure(figsize=(9, 11), layout="constrained")
     axes, height = chart.subplots(), 0.8 / len(gains)
     for i, (column, values) in enumerate(gains.items()):
         places = np.arange(len(values)) + (i + 0.5) * height - 0.4
@@ -166,10 +249,11 @@ def draw():
     axes.set(xlabel="times faster than jnp", ylim=(len(values) - 0.5, -0.5))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.grid(axis="x", alpha=0.3)
-    chart.legend(loc="outside upper center", ncols=len(gains) // 2)
+    chart.legend(loc="outside upper center", ncols=3)
     chart.savefig(CHART, dpi=90, metadata={"Software": None})
 
 
 def write():
     PAGE.write_text(page(), encoding="utf-8")
+    README.write_text(readme(), encoding="utf-8")
     draw()

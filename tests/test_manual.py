@@ -54,6 +54,7 @@ class PageTest(parameterized.TestCase):
     def test_the_performance_page_is_what_its_data_give(self):
         hint = "run python -m benchmarks.publish --render_only"
         self.assertEqual(read("docs/performance.md"), report.page(), hint)
+        self.assertEqual(read("README.md"), report.readme(), hint)
 
 
 class ProgramTest(absltest.TestCase):
