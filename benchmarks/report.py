@@ -90,6 +90,9 @@ def glance_cells():
     for name in _table.OPERATORS:
         for column, label in columns.items():
             yield f"`{name}`", f"ULP, {label}", error(name, "float32", column)
+    for row in [*load("float32").values()][-1]:
+        if row["candidate"] == "jnp" and row["reach"] < 1e30 and row["ulp"] is not None:
+            yield f"`{row['name']}`", "ULP, `jnp`, typical", f"{row['ulp']:.2g}"
     for title, rows in reversed(load("float32").items()):
         for row in ours(rows):
             if row["reach"] < 1e30 and row["candidate"] in columns:
@@ -204,7 +207,8 @@ def page():
         machines(),
         "## What a swap buys",
         "In float32: the largest [error](accuracy.md) on the newest jax, and times faster than "
-        "`jnp`. Its error is from a sample, and is huge where it loses a tail or a subnormal.",
+        "`jnp`. Its error is from a sample of all inputs, and is huge where it loses a tail or a "
+        "subnormal; the next column keeps to the typical inputs on which it is timed.",
         pivot("operator", glance_cells()),
         "## Whole programs",
         f"![Times faster than jnp in whole programs]({CHART.name})",
@@ -213,8 +217,8 @@ def page():
         "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
         "## Long programs and awkward shapes",
-        "With `ops.` typed in, in the default mode: times faster than `jnp`, our time for each call "
-        "and element, and compile time in ms as ours / `jnp`'s.",
+        "With `ops.` typed in, in the default mode: times faster than `jnp`, our time for each "
+        "call and element, and compile time in ms as ours / `jnp`'s.",
         pivot("program", cliff_cells()),
         "## More on single operators",
         "Times faster than `jnp`, in float64:",

@@ -53,7 +53,7 @@ class PublishedTest(parameterized.TestCase):
         for records in PUBLISHED.values():
             for key, record in records.items():
                 if (
-                    key.sampled
+                    record["coverage"] != proof_records.EVERY_INPUT
                     or key.column == JNP
                     or _table.UNARY[key.name].limit(key.mode) < np.inf
                 ):

@@ -76,7 +76,8 @@ class Configuration:
         columns: list[str] = list(operator.modes)
         if self.on_cpu and dtype == "float32" and not operator.exact:
             columns += [mode + ACCELERATOR for mode in modes.MODES]
-        if peers.peer(name) and dtype in ("float32", "float64") and not self.max_isa:
+        # The docs compare with the newest jax only.
+        if peers.peer(name) and dtype == "float32" and fusing.AVAILABLE and not self.max_isa:
             columns.append(JNP)
         return (Key(name, dtype, column) for column in columns)
 

@@ -65,7 +65,9 @@ def _row(published: dict[Configuration, Records], name: str) -> list[str]:
     misrounded = [
         record["misrounded"]
         for configuration, records in published.items()
-        if configuration.on_cpu and (record := records.get(Key(name, "float32", default)))
+        if configuration.on_cpu
+        and not configuration.max_isa
+        and (record := records.get(Key(name, "float32", default)))
     ]
     return [
         f"`{name}`",
@@ -81,16 +83,20 @@ def _row(published: dict[Configuration, Records], name: str) -> list[str]:
 
 def _source(configuration: Configuration, records: Records) -> list[str]:
     for key, record in records.items():
-        if record["coverage"] != proof_records.coverage(key):
+        if record["coverage"] != proof_records.coverage(key) and not configuration.max_isa:
             raise ValueError(f"{key} covers only {record['coverage']}, so cannot be published")
     path = configuration.path(proof_records.PUBLISHED).relative_to(PAGE.parent).as_posix()
     lacking = [
         name for name in _table.IN_ULP if Key(name, "float32", modes.DEFAULT_MODE) not in records
     ]
+    swept = (
+        r for k, r in records.items() if k.dtype == "float32" and not k.sampled and k.column != JNP
+    )
     return [
         f"[{_title(configuration)}]({path})",
         "; ".join(sorted({record["cpu"] for record in records.values()})),
         "all but " + ", ".join(f"`{name}`" for name in lacking) if lacking else "all",
+        "; ".join(sorted({record["coverage"] for record in swept})),
     ]
 
 
@@ -99,7 +105,10 @@ def page(published: dict[Configuration, Records]) -> str:
     header = ["operator", "float32", "misrounded", "float32 portable", "float32 fast", "16 bits"]
     blocks = [
         table([*header, "float64", "float64 fast"], (_row(published, n) for n in _table.IN_ULP)),
-        table(["records", "machine", "operators"], (_source(*each) for each in published.items())),
+        table(
+            ["records", "machine", "operators", "float32 inputs"],
+            (_source(*each) for each in published.items()),
+        ),
         f"![Largest float32 error in each binade]({PLOT.name})",
     ]
     return regenerated(PAGE, MARKER, blocks)

@@ -146,7 +146,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("operators", nargs="*", help="default: all of them")
     add("--dtype", action="append", choices=proof_records.DTYPES, help="repeatable; default: all")
-    add("--stride", type=int, default=1, help="a trial on one bit pattern in this many")
+    add("--stride", type=int, default=1, help="try one bit pattern in this many")
     add("--samples", type=int, default=proof_records.SAMPLES, help="a trial on this many samples")
     add("--no-fma", action="store_true", help="cap an x86 CPU at AVX, which has no FMA")
     add("--again", action="store_true", help="measure even the programs that have results")
@@ -157,7 +157,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_table.IN_ULP)}")
     if min(args.stride, args.samples) < 1:
         parser.error("--stride and --samples must be at least 1")
-    if args.data is None and (args.stride, args.samples) != (1, proof_records.SAMPLES):
+    partial = args.samples != proof_records.SAMPLES or (args.stride > 1 and not args.no_fma)
+    if args.data is None and partial:
         args.data = _SCRATCH / "trial"
     return args
 

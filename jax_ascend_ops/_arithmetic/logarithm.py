@@ -60,6 +60,7 @@ def log(
     if arithmetic.dtype == np.float64 or not arithmetic.fused:
         return _log_ratio(arithmetic, upper, lower or arithmetic.constant(1), doublings)
     high, low = (upper if lower is None else upper / lower).parts
+    assert low is not None
     k = exponent_bits(high)
     scale = bits.from_bits(bits.to_bits(np.float32(1)) - k, np.float32)
     f = arithmetic.exactly(high * scale - 1).plus_smaller(arithmetic.exactly(low * scale))

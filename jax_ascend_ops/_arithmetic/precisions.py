@@ -109,7 +109,7 @@ def _rest_over_term(fit: Fit, terms: Sequence[Fraction]) -> tuple[float, float]:
     """The range of a polynomial less its constant term, over that term."""
     z = np.linspace(min(0, *fit.extremes), max(fit.extremes))
     ratios = np.polynomial.polynomial.polyval(z, [float(term / terms[0]) for term in terms]) - 1
-    return ratios.min(), ratios.max()
+    return float(ratios.min()), float(ratios.max())
 
 
 def _horner(terms: Sequence[Fraction], z: Array) -> Array:

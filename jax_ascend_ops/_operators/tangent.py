@@ -1,5 +1,7 @@
 """tan, as a sine over a cosine that share their reduction."""
 
+import dataclasses
+
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -14,7 +16,9 @@ from jax_ascend_ops._operators.hyperbolic_tangent import TANH_SLOPE
 
 
 def _tan(arithmetic: Arithmetic, a: Array) -> Number:
-    sine, cosine, k = sines.near_zero(arithmetic, a)
+    # The errors of two polynomials and a quotient add up, so more terms are summed in pairs.
+    finer = dataclasses.replace(arithmetic, tail_share=min(arithmetic.tail_share, 1 / 12))
+    sine, cosine, k = sines.near_zero(finer, a)
     odd = k & bits.word(k, 1) != 0
     return (cosine.where(odd, sine) / sine.where(odd, cosine)).flipped(bits.odd_as_sign(k))
 

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -119,7 +120,18 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
 def operands(name: str, count: int, dtype: npt.DTypeLike, seed: int = 0) -> tuple[np.ndarray, ...]:
     """`count` seeded pairs for an operator of two arguments: special, hard, typical and any."""
     rng, info = np.random.default_rng(seed), jnp.finfo(dtype)
-    marks = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, info.max, np.inf, np.nan]
+    marks: list[Any] = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        0.5,
+        1,
+        2,
+        3,
+        info.max,
+        np.inf,
+        np.nan,
+    ]
     special = np.array([float(mark) * sign for mark in marks for sign in (1, -1)])
     groups = [np.array(np.meshgrid(special, special)).reshape(2, -1)[:, : count // 2]]
     if hard_pairs := _facts(name).hard_pairs:
