@@ -10,7 +10,7 @@ demo: $(VENV)/ready
 	@$(RUN) examples.demo
 
 test: $(VENV)/ready
-	$(RUN) pytest -q -n auto --maxprocesses 8 --dist loadscope
+	$(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/ready
 	$(RUN) ruff check .

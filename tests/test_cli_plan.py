@@ -96,7 +96,7 @@ class PlanTest(CommandTest):
         ("plan cos 9 --soc=x", "Ascend910B1"),
         ("plan cos 9 --dtype=real", "unknown dtype"),
         ("plan cos 9 --dtype=f4,(", "dtype|format"),
-        ("plan tan 9 --dtype=complex64", "does not take"),
+        ("plan asin 9 --dtype=complex64", "does not take"),
         ("plan cos 9 --colour", "unrecognized"),
         ("plan cos 9 --flagfile=missing", "flagfile"),
         ("plan cos 9 --cores=1000000000000", "at most 65536"),

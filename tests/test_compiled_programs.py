@@ -39,7 +39,8 @@ class LoneCallTest(parameterized.TestCase):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)
             self.assertLess(temporaries(program), 1024, mode)
-            self.assertEqual(support.loop_count(program), 1, mode)
+            loops = len(support.OPERATORS[name].results) if dtype == "bfloat16" else 1
+            self.assertEqual(support.loop_count(program), loops, mode)
 
     @parameterized.parameters("cos", "sinh", "square")
     def test_complex(self, name):

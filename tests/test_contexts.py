@@ -14,8 +14,10 @@ X = RNG.uniform(0.01, 2.9, 4096).astype(np.float32)
 KERNELS = [(mode, False) for mode in support.MODES] + [("high_performance", True)]
 
 
-def kernel_of(name, mode, accelerator):
-    return support.accelerator_kernel(name, mode) if accelerator else support.operator(name, mode)
+def kernel_of(name, mode, accelerator, written_out=False):
+    if accelerator:
+        return support.accelerator_kernel(name, mode, written_out)
+    return support.operator(name, mode)
 
 
 def check(result, name, mode, argument):
@@ -86,7 +88,7 @@ class ResultTest(parameterized.TestCase):
 class PlacementTest(parameterized.TestCase):
     @parameterized.product(name=["sin", "cos", "sinh", "atan"], kernel=KERNELS)
     def test_constant_folded_mapped_scanned_and_reduced(self, name, kernel):
-        fn, x = kernel_of(name, *kernel), 30 * X
+        fn, x = kernel_of(name, *kernel, written_out=True), 30 * X
 
         @jax.jit
         def program(x):

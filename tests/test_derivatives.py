@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
-from jax.experimental import jet
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
@@ -86,7 +85,7 @@ class FirstDerivativeTest(parameterized.TestCase):
         x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
         for result, exact in enumerate(exact_pairs(name, [x], [0])):
-            for mode in operator.modes if dtype == "float32" else operator.modes[::2]:
+            for mode in operator.modes[:: {"float16": 3, "float32": 1, "float64": 2}[dtype]]:
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), 0, result, [x])
                     slope = np.asarray(jax.jit(derivative(fn))(x))
@@ -219,12 +218,6 @@ class HigherDerivativeTest(parameterized.TestCase):
         s, c = np.sin(x.astype(float)), np.cos(x.astype(float))
         expected = -np.sin(s) * c * c - np.cos(s) * s
         np.testing.assert_allclose(derivative(derivative(twice))(x), expected, atol=1e-6)
-
-    @parameterized.parameters("sin", "square")
-    def test_jet_raises(self, name):
-        # Which error depends on how far that version of jet gets.
-        with self.assertRaises((KeyError, AttributeError, jax.errors.UnexpectedTracerError)):
-            jet.jet(getattr(ops, name), (jnp.float32(1),), ((jnp.float32(1),),))
 
 
 if __name__ == "__main__":

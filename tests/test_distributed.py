@@ -47,7 +47,7 @@ def check_on_all_devices(fn):
     with jax.set_mesh(mesh):
         program = jax.jit(value_and_gradient).lower(x).compile()
     text = program.as_text()
-    assert "while(" in text
+    assert "while(" in text or " concatenate(" in text  # Blocks in turn, or side by side.
     assert not [name for name in COLLECTIVES if name in text]
     exact = whole.astype(np.float64)
     for actual, expected in zip(program(x), (np.cos(exact), -np.sin(exact)), strict=True):

@@ -98,7 +98,7 @@ class BiteTest(parameterized.TestCase):
         self.assertIn("mirror", cpu.breach(portable, record | {"asymmetric": 1}))
 
     def test_a_strided_run_cannot_be_published(self):
-        records = {Key("cos", "float32", "portable"): {"coverage": "stride 3"}}
+        records = {Key("cos", "float32", "portable"): {"coverage": "stride 3", "max_ulp": 1}}
         with self.assertRaisesRegex(ValueError, "stride 3"):
             proof_report.page({Configuration("cpu", "0"): records})
 

@@ -220,7 +220,7 @@ class InterfaceTest(parameterized.TestCase):
         (ValueError, "ubFormer.*32-bit", {"op": "square", "soc": Soc("x", 1, 2**36)}),
         (TypeError, "size must be an integer", {"size": 1.0}),
         (TypeError, "size must be an integer", {"size": True}),
-        (TypeError, "tan does not take.*complex64", {"op": "tan", "dtype": "complex64"}),
+        (TypeError, "asin does not take.*complex64", {"op": "asin", "dtype": "complex64"}),
         (TypeError, "does not take", {"dtype": "U3"}),
         (TypeError, "does not take", {"dtype": "timedelta64"}),
         (TypeError, "None", {"dtype": None}),

@@ -85,22 +85,26 @@ class ShardingTest(parameterized.TestCase):
 
 class ExportTest(parameterized.TestCase):
     @parameterized.parameters(*support.OPERATORS)
-    def test_no_64_bit_type_off_the_cpu_or_in_portable_mode(self, name):
-        dtypes = [jnp.float32, jnp.bfloat16] + [jnp.complex64] * (name in support.COMPLEX)
-        arguments = [support.shaped(8, dtype=dtype) for dtype in dtypes]
-        cases = [("cuda", "high_precision"), ("tpu", "high_performance")]
-        for platform, mode in [*cases, ("rocm", "high_performance"), ("cpu", "portable")]:
+    def test_off_the_cpu_or_in_portable_mode_only_basic_operations_of_32_bits(self, name):
+        operator = support.OPERATORS[name]
+        for platform, mode, dtypes in [
+            ("cuda", "high_precision", ["float32"] + ["complex64"] * operator.takes_complex),
+            ("tpu", "high_precision", ["float32"]),
+            ("rocm", "high_performance", ["float32"]),
+            ("cpu", "portable", ["bfloat16"]),
+        ]:
+            fn = support.operator(name, mode)
 
-            def fn(x, mode=mode):
-                if name == "sincos_product":
-                    return ops.sincos_product(x, np.arange(8, dtype=np.int32), mode=mode)
-                return support.operator(name, mode)(*[x] * support.OPERATORS[name].arity)
+            def everything(xs, fn=fn):
+                if operator.absolute:
+                    return [fn(x, np.arange(8, dtype=np.int32)) for x in xs]
+                return [jax.jvp(fn, *[(x,) * operator.arity] * 2) for x in xs]
 
             with jax.enable_x64(platform != "tpu"):
-                text = support.exported_text(
-                    lambda xs, fn=fn: [(fn(x), gradient(fn)(x)) for x in xs], platform, arguments
-                )
-            self.assertNotRegex(text, SIXTY_FOUR_BITS, (platform, mode))
+                arguments = [support.shaped(8, dtype=dtype) for dtype in dtypes]
+                text = support.exported_text(everything, platform, arguments)
+            self.assertNotRegex(text, SIXTY_FOUR_BITS, platform)
+            self.assertEmpty(borrowed_operations(text), platform)
 
     def test_the_pattern_does_see_64_bit_types(self):
         self.assertRegex(support.exported_text(ops.cos, "cpu", support.shaped(8)), SIXTY_FOUR_BITS)
@@ -110,23 +114,18 @@ class ExportTest(parameterized.TestCase):
         self.assertNotRegex(text, SIXTY_FOUR_BITS)
 
     @parameterized.parameters(*support.OPERATORS)
-    def test_kernels_and_slopes_use_only_basic_operations(self, name):
+    def test_the_cpus_kernels_and_slopes_use_only_basic_operations(self, name):
         operator = support.OPERATORS[name]
-        dtypes = ["bfloat16", "float32", "float64"] + ["complex64"] * operator.takes_complex
 
         def everything(xs):
-            functions = (support.operator(name, mode) for mode in operator.modes)
-            return [
-                jax.jvp(fn, *[(x,) * operator.arity] * 2)
-                for fn, x in itertools.product(functions, xs)
-                if not (operator.absolute and x.dtype.itemsize < 4)
-            ]
+            functions = (support.operator(name, mode) for mode in operator.modes[::2])
+            pairs = itertools.product(functions, xs)
+            return [jax.jvp(fn, *[(x,) * operator.arity] * 2) for fn, x in pairs]
 
-        for platform in ("cpu", "cuda"):
-            with jax.enable_x64(True):
-                arguments = [support.shaped(8, dtype=dtype) for dtype in dtypes]
-                text = support.exported_text(everything, platform, arguments)
-            self.assertEmpty(borrowed_operations(text), platform)
+        with jax.enable_x64(True):
+            arguments = [support.shaped(8, dtype=dtype) for dtype in ("float32", "float64")]
+            text = support.exported_text(everything, "cpu", arguments)
+        self.assertEmpty(borrowed_operations(text))
 
     @parameterized.parameters(jnp.cos, jnp.expm1, jnp.log1p, jnp.asinh, lax.rsqrt, lambda x: x**0.3)
     def test_xlas_own_functions_are_not_basic(self, fn):

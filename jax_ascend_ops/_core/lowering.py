@@ -97,7 +97,8 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
 
     with promotion.keeping_64_bits(*operands):
         arrays = list(map(packed, operands))
-        together = platform == "cpu" and count > 1 and dtypes[0].kind != "c"
+        # Narrow results would come out of the one loop as temporaries.
+        together = platform == "cpu" and count > 1 and dtypes[0] in (np.float32, np.float64)
         results = compiler.in_one_loop(maps, *arrays) if together else maps(*arrays)
         return [_unpacked(y, dtypes[0]) for y in results]
 

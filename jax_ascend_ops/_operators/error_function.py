@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, constants, gaussian, subnormals
+from jax_ascend_ops._arithmetic import bits, compiler, constants, gaussian, subnormals
 from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, WITHOUT_SPARE_BITS, Arithmetic
@@ -54,8 +54,11 @@ def _erf(arithmetic: Arithmetic, a: Array) -> Scaled:
     if arithmetic.roomy:
         y = arithmetic.odd_polynomial(_WHOLE, x)
     else:
-        # Rounding a - centre, below half of the centre, moves erf by far less than an ULP.
-        large = arithmetic.polynomial(fit, arithmetic.exactly(raised - centre))
+        offset = raised - centre
+        large = arithmetic.polynomial(fit, arithmetic.exactly(offset))
+        if a.dtype == np.float64:  # The offset rounds below 1.5, where the slope is about 0.18.
+            lost = raised - compiler.opaque(compiler.opaque(offset) + centre)
+            large = large.plus_tail(0.18 * lost)
         # The small one's terms cancel by a third, so one more of them is summed in pairs.
         finer = dataclasses.replace(arithmetic, tail_share=min(arithmetic.tail_share, 1 / 8))
         y = large.where(a > _NEAR, finer.odd_polynomial(_SMALL, x))
