@@ -19,8 +19,8 @@ def lopsided_trunc(x):
     return jnp.where(x == -2, -2.0000002, jnp.trunc(x))
 
 
-def eight_at_most(x):
-    return jnp.cos(x)[:8]
+def four_at_most(x):
+    return jnp.cos(x)[:4]
 
 
 def accuracy(*arguments):
@@ -67,7 +67,7 @@ class AccuracyTest(parameterized.TestCase):
         (["cos", "--samples=3"], "use --stride"),
         (["cos", "--impl=jax.numpy:cosine"], "cosine"),
         (["cos", "--impl=jax.numpy:pi"], "not callable"),
-        (["cos", QUICK, f"--impl={__name__}:eight_at_most"], "cannot use --impl"),
+        (["cos", QUICK, f"--impl={__name__}:four_at_most"], "cannot use --impl"),
         (["sincos", "--impl=jax.numpy:cos"], "1 results, not 2"),
         (["cos", "--plot=error.doc"], ".png"),
         (["cos", "--plot=error.pgf"], ".png"),

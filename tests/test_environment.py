@@ -57,6 +57,19 @@ class FlagTest(absltest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
 
 
+class LogTest(absltest.TestCase):
+    def test_the_simplifier_does_not_loop_on_a_broadcast_argument(self):
+        script = (
+            "import jax, jax.numpy as jnp, jax_ascend_ops as ops\n"
+            "for fn, dtype in (ops.cos, 'float16'), (ops.tanh, 'bfloat16'), (ops.asinh, 'f4'):\n"
+            "  f = lambda x: fn(jnp.broadcast_to(x, (3, 1)), mode='portable')\n"
+            "  jax.jit(f)(jnp.ones(1, dtype))"
+        )
+        done = run_with_flags("", script)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertNotIn("simplif", done.stderr)
+
+
 class PatchedTest(absltest.TestCase):
     def test_jnp_may_point_at_us(self):
         jax.clear_caches()
