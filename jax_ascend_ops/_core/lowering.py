@@ -45,6 +45,9 @@ def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) ->
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
     ):
         stablehlo.ReturnOp(mlir.lower_fun(body, multiple_results=False)(inner, *block.arguments))
+    if _OLDER and getattr(context.module_context.axis_context, "num_devices", 2) > 1:
+        outer = context.replace(avals_in=[*context.avals_out, *context.avals_in], primitive=None)
+        return mlir.lower_fun(_sharded_like, False)(outer, operation.result, *operands)
     return operation.results
 
 
@@ -65,9 +68,9 @@ def _against_folding(x: Array) -> list[Array]:
     return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
 
 
-def _sharded_like(operands: Sequence[Array], y: Array) -> Array:
+def _sharded_like(y: Array, *operands: Array) -> Array:
     """`y`, through steps that LLVM drops. jax 0.10 propagates no sharding through a map."""
-    for x in operands if _OLDER else ():
+    for x in operands:
         words = compiler.words(lax.real(x) if x.dtype.kind == "c" else x)
         y = lax.select(words | words.dtype.type(1) == 0, jnp.zeros_like(y), y)
     return y
@@ -93,7 +96,7 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
 
     def maps(*arrays: Array) -> Sequence[Array]:
         bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
-        return [_sharded_like(arrays, bind(body=functools.partial(body, i))) for i in range(count)]
+        return [bind(body=functools.partial(body, i)) for i in range(count)]
 
     with promotion.keeping_64_bits(*operands):
         arrays = list(map(packed, operands))
