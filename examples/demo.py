@@ -17,7 +17,7 @@ RNG = np.random.default_rng(0)
 def compare(label, ours, theirs, x, exact):
     """Prints both libraries' largest error, and how many times faster ours is."""
     candidates = {"ours": timing.compiled(ours, x), "jnp": timing.compiled(theirs, x)}
-    times = timing.race(candidates, rounds=15)
+    times = timing.race(candidates, rounds=5)
     errors = []
     for candidate in candidates.values():
         y = np.asarray(candidate.start())

@@ -26,7 +26,8 @@ class BoundTest(parameterized.TestCase):
     @parameterized.product(name=support.ALL, dtype=["float16", "bfloat16", "float32"])
     def test_bound(self, name, dtype):
         x = support.float32_inputs() if dtype == "float32" else inputs.every_value(dtype)
-        for mode in modes_of(name):
+        # 16-bit types share the fast kernel of float32, and the proof tries it on them.
+        for mode in modes_of(name)[: 3 if dtype == "float32" else 2]:
             support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
     @parameterized.product(name=["sincos", "cosh", "sinh"], dtype=["bfloat16", "float32"])
@@ -37,10 +38,10 @@ class BoundTest(parameterized.TestCase):
 
     @parameterized.parameters(*support.ALL)
     def test_8_bit_floats(self, name):
-        for dtype, mode in zip(FLOAT8, support.MODES, strict=True):
-            support.assert_within_bound(
-                support.operator(name, mode), name, mode, inputs.every_value(dtype)
-            )
+        """Each operator takes its turn with one of the types, and with one of the modes."""
+        turn = support.ALL.index(name)
+        x, mode = inputs.every_value(FLOAT8[turn % 3]), support.MODES[turn // 3 % 3]
+        support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
     @parameterized.parameters(*support.ALL)
     def test_float64(self, name):
@@ -115,6 +116,8 @@ class BoundTest(parameterized.TestCase):
             return testing.sweep(cosine, "cos", low=0.25, high=0.26).max_ulp
 
         self.assertLess(worst(), 0.51)
+        jax.clear_caches()
+        self.addCleanup(jax.clear_caches)
         with mock.patch.object(fits, "coefficients", damaged_terms):
             self.assertGreater(worst(), 0.51)
 

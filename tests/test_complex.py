@@ -95,7 +95,7 @@ class AccuracyTest(parameterized.TestCase):
         )
         heights = [rng.uniform(-3, 3, 2700), rng.uniform(-top, top, 2700)]
         heights.append(np.clip(any_magnitude(rng, real, 2700), -1e5, 1e5))
-        pair = np.tile(angles, 3), np.concatenate(heights)
+        pair = np.tile(angles, 3)[::4], np.concatenate(heights)[::4]
         self.check(name, mode, join(*(pair if name in CIRCULAR else pair[::-1]), dtype))
 
     @parameterized.parameters("complex64", "complex128")

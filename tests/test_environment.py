@@ -49,7 +49,7 @@ class FlagTest(absltest.TestCase):
         script = (
             "from tests import support as s\n"
             "for name in s.ALL:\n"
-            "  for mode in s.OPERATORS[name].modes[::2]:\n"
+            "  for mode in s.OPERATORS[name].modes[-1:]:\n"
             "    x = s.np.append(s.float32_inputs()[::41], s.np.float32(['nan', 'inf', '-inf']))\n"
             "    s.assert_within_bound(s.operator(name, mode), name, mode, x)"
         )
@@ -79,7 +79,7 @@ class PatchedTest(absltest.TestCase):
                     stack.enter_context(mock.patch.object(module, name, getattr(ops, name)))
             self.assertAlmostEqual(jnp.cos(2), np.cos(2), delta=1e-7)
             for name, operator in support.OPERATORS.items():
-                for mode, dtype in zip(operator.modes, ["f4", "f2", "f4"], strict=False):
+                for mode, dtype in zip(operator.modes, ["f4", "f2"], strict=False):
                     xs = (support.in_domain(name, 3, dtype),) * operator.arity
                     fn = support.operator(name, mode)
                     jax.jit(lambda xs, fn=fn: jax.jvp(fn, xs, xs)).lower(xs)

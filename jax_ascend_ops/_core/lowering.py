@@ -76,6 +76,12 @@ def _sharded_like(y: Array, *operands: Array) -> Array:
     return y
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+def _on_scalars(kernel: Kernel, platform: Platform, *scalars: Array) -> Sequence[Array]:
+    """Jitted so that a kernel is traced once, whatever the shapes on which it is called."""
+    return kernel.run(platform, *scalars, fused=fusing.AVAILABLE)
+
+
 def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Array]:
     """The kernel's results, one map for each. LLVM merges what maps in one loop share."""
     dtypes, count = [x.dtype for x in operands], len(kernel.function.results)
@@ -86,13 +92,15 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
     as_bits = dtypes[0].itemsize < 4 or len(set(dtypes)) > 1 or (count > 1 and platform != "cpu")
 
+    bare = Kernel(kernel.function, kernel.mode, kernel.layout)
+
     def packed(x: Array) -> Array:
         return bits.to_bits(x) if as_bits and jnp.issubdtype(x.dtype, jnp.floating) else x
 
     def body(index: int, *scalars: Array) -> Array:
         with promotion.keeping_64_bits(*operands):
             scalars = tuple(map(_unpacked, scalars, dtypes))
-            return packed(kernel.run(platform, *scalars, fused=fusing.AVAILABLE)[index])
+            return packed(_on_scalars(bare, platform, *scalars)[index])
 
     def maps(*arrays: Array) -> Sequence[Array]:
         bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
