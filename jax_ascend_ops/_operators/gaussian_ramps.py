@@ -13,7 +13,6 @@ from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     ROUGH_DOUBLE,
-    SINGLE,
     WITHOUT_SPARE_BITS,
     Arithmetic,
 )
@@ -78,7 +77,7 @@ GELU = Operator(
     formula=_gelu,
     edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
     partials=(lambda at, t: t * at(_SLOPE),),
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    shortcuts=(BARE_DOUBLE,),  # In float32, g needs pairs, which cost as much as float64.
     typical=(-5, 5),
 )
 _SLOPE: Function = Function(
