@@ -13,7 +13,7 @@ def precision(dtype: DTypeLike) -> int:
     return int(jnp.finfo(dtype).nmant) + 1
 
 
-def to_bits(x: Array | np.ndarray | np.generic) -> Array:
+def to_bits(x: Array | np.ndarray | np.floating) -> Array:
     return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jnp.finfo(x.dtype).bits}"))
 
 

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jax_ascend_ops import _interop
-from jax_ascend_ops._core import derivatives, modes, primitive, promotion
+from jax_ascend_ops._core import derivatives, interop, modes, primitive, promotion
 from jax_ascend_ops._core.definition import Intake, Operator
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode
@@ -58,7 +57,7 @@ def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]
 
 def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
     """Applies an operator. An eager call costs one dictionary look-up more than `jnp`'s."""
-    if bind := _interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
+    if bind := interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
         return _build(operator, mode, soc, bind)(*arguments)
     try:
         function = _jitted[operator, mode, soc]
@@ -74,7 +73,7 @@ def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
 
 def planned_call(operator: Operator, mode: Mode, *arguments: Any) -> Any:
     """The same, from a pass that sees the whole program and itself chooses what is stored."""
-    bind = _interop.special_bind()
+    bind = interop.special_bind()
     return (_build if bind else _planned)(operator, mode, None, bind, True)(*arguments)
 
 
@@ -82,7 +81,7 @@ def _build(
     operator: Operator,
     mode: Mode,
     soc: SocLike,
-    bind: _interop.Bind | None = None,
+    bind: interop.Bind | None = None,
     planned: bool = False,
 ) -> Callable[..., Any]:
     modes.check_mode(mode)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._core import sums
+from jax_ascend_ops._core.interop import written_out
 from jax_ascend_ops._core.primitive import kernel_p
-from jax_ascend_ops._interop import written_out
 from jax_ascend_ops._programs import tracing
 from jax_ascend_ops._programs.graph import Atom, Graph
 from jax_ascend_ops._programs.interpreter import Rewrite, Step

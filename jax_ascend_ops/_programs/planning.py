@@ -8,8 +8,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops import _interop
-from jax_ascend_ops._core import calls, promotion, sums
+from jax_ascend_ops._core import calls, interop, promotion, sums
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._programs import graph, loops, sharing
@@ -29,7 +28,7 @@ def steps(program: Graph, policy: Policy) -> dict[JaxprEqn, Step]:
     if not kernels:
         return {}
     # Steering XLA's CPU backend takes primitives that Pallas and `jet` do not know.
-    steer = jax.default_backend() == "cpu" and not _interop.special_bind()
+    steer = jax.default_backend() == "cpu" and not interop.special_bind()
     plan: dict[JaxprEqn, Step] = {
         eqn: functools.partial(_applied, operator, policy.mode, eqn)
         for eqn, operator in kernels.items()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from jax import Array
 
 from jax_ascend_ops._core import primitive
-from jax_ascend_ops._interop import jet, pallas, sparse
+from jax_ascend_ops._core.interop import jet, pallas, sparse
 
 # Applies a kernel to its operands, and can be differentiated.
 Bind = Callable[..., Sequence[Array]]

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jax_ascend_ops._core import primitive, promotion
 from jax_ascend_ops._core.dispatch import Kernel
-from jax_ascend_ops._interop import written_out
+from jax_ascend_ops._core.interop import written_out
 
 
 def is_tracing() -> bool:
