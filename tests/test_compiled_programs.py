@@ -141,13 +141,11 @@ class LongProgramTest(absltest.TestCase):
         )
 
     @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
-    def test_an_unrolled_gradient_grows_in_step_with_its_length(self):
-        def additions(steps):
-            program = functools.partial(cliffs.steps, steps, ops)
-            text = support.compile_program(program, support.shaped(4096)).as_text()
-            return len(re.findall(r"f32\[4096\]\S* add\(", text))
-
-        self.assertLess(additions(24), 2.5 * additions(12))
+    def test_an_unrolled_gradient_is_not_one_loop(self):
+        program = functools.partial(cliffs.steps, 12, ops)
+        compiled = support.compile_program(program, support.shaped(4096))
+        self.assertGreaterEqual(support.loop_count(compiled), 12)
+        self.assertLen(kernel_sizes(compiled), 24)
 
     @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
     def test_an_odd_number_of_short_rows_is_flattened(self):

@@ -90,7 +90,8 @@ class Kernel:
     def for_derivative(self, function: Function, primal: bool) -> "Kernel":
         """The kernel with which a derivative rule finds the value, or another function.
 
-        Unless values are stored, each step of an unrolled gradient recomputes all that went before.
+        Unless values are stored, an unrolled gradient is one loop, which is many times slower once
+        it holds some 200 kernels.
         """
         return dataclasses.replace(self, function=function, stored=primal and not self.planned)
 
