@@ -5,19 +5,15 @@ come, and a program that has already been measured is not measured again.
 """
 
 import argparse
-import concurrent.futures
 import functools
 import hashlib
 import itertools
-import multiprocessing
 import os
 import pathlib
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 import numpy as np
 
 from jax_ascend_ops import _table
@@ -31,20 +27,10 @@ from jax_ascend_ops._testing import (
     ulp,
 )
 from jax_ascend_ops._testing.tally import Tally
-from tools import machines, proof_records, proof_report
+from tools import machines, proof_records, proof_report, workers
 from tools.proof_records import JNP, Configuration, Key, Record
 
 _SCRATCH = proof_records.ROOT / "build" / "accuracy"
-# glibc would otherwise return each chunk's buffers to the system, and fault them in again.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 24), "MALLOC_TRIM_THRESHOLD_": str(1 << 28)}
-
-
-def _start_worker(cores: Any) -> None:
-    """Confines a worker to one core, where XLA runs without handing work between threads."""
-    if (core := cores.get()) is not None:
-        os.sched_setaffinity(0, {core})
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _sweep_share(
@@ -95,18 +81,7 @@ class _Prover:
         self.configuration = Configuration.current()
         self.stride, self.samples = stride, samples
         self.cpu = machines.cpu_name()
-        cores: list[int | None] = [None] * (os.cpu_count() or 1)
-        if sys.platform == "linux":
-            cores = list(os.sched_getaffinity(0))
-        self.workers = len(cores)
-        context = multiprocessing.get_context("spawn")
-        queue = context.SimpleQueue()
-        for core in cores:
-            queue.put(core)
-        os.environ.update(_KEEP_MEMORY)
-        self.pool = concurrent.futures.ProcessPoolExecutor(
-            self.workers, context, _start_worker, (queue,)
-        )
+        self.pool = workers.pool()
 
     def _tallies(self, keys: Sequence[Key]) -> list[Tally]:
         name, dtype, column = keys[0]
@@ -114,7 +89,7 @@ class _Prover:
         if not keys[0].sampled and dtype != "float32":
             candidates = [self.configuration.candidate(key) for key in keys]
             return sweeps.narrow_tallies(candidates, references.resolve(name), dtype, stride)
-        shares = self.workers if self.configuration.on_cpu else 1
+        shares = len(workers.CORES) if self.configuration.on_cpu else 1
         job, extent = (_sample_share, self.samples) if keys[0].sampled else (_sweep_share, stride)
         work = functools.partial(job, self.configuration, keys, extent, shares)
         first, *others = self.pool.map(work, range(shares)) if shares > 1 else [work(0)]

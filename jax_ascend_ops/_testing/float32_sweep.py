@@ -10,83 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing import float32_chunks, float32_errors, judge, references, ulp
-from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk, on_cpu, plan
-from jax_ascend_ops._testing.float32_errors import INFINITY, MAGNITUDE, SIGN, WIDE_VECTORS, Target
-from jax_ascend_ops._testing.references import BuiltIn, Reference
+from jax_ascend_ops._testing import float32_chunks, float32_errors, float32_targets, judge, ulp
+from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk, plan
+from jax_ascend_ops._testing.float32_errors import INFINITY, MAGNITUDE, WIDE_VECTORS, Target
+from jax_ascend_ops._testing.float32_targets import for_reducing, shortcut
+from jax_ascend_ops._testing.references import Reference
 from jax_ascend_ops._testing.tally import EDGES, Tally
 from jax_ascend_ops._testing.terms import Candidate
 
 __all__ = ["plan", "run"]
 
 _LINE_CHUNK = 1 << 20  # Checking a line stores only a byte an input, so more fit in the cache.
-
-
-def _for_reducing(values: Array, length: int) -> Any:
-    """The first `length` values; on a CPU as a NumPy view, which reduces faster than XLA."""
-    array = np.asarray(values) if on_cpu(values) else values
-    return array if length == array.size else array[:length]
-
-
-def _shortcut(reference: Reference, chunk: Chunk) -> Reference | None:
-    if isinstance(reference, BuiltIn) and chunk.binade < 128:
-        for low, high, screen, negative, decisive in reference.shortcuts:
-            inside = low <= 2.0**chunk.binade and 2.0 ** (chunk.binade + 1) <= high
-            # The lowest binade holds the zeros, which are on neither side.
-            if (
-                screen
-                and inside
-                and (not negative or (chunk.signs == (SIGN,) and chunk.binade > -127))
-            ):
-                return Reference(
-                    screen, reference.precise, 0 if decisive else reference.screen_error
-                )
-    return None
-
-
-@np.errstate(all="ignore")
-def _quickest(reference: Reference, chunk: Chunk) -> Reference:
-    if (shortcut := _shortcut(reference, chunk)) or not isinstance(reference, BuiltIn):
-        return shortcut or reference
-    if reference.bulk and chunk.whole_binade and 0 <= chunk.binade < 128 and not chunk.signs[0]:
-        return Reference(reference.bulk, reference.precise, reference.screen_error)
-    if reference.bare and chunk.whole_binade:
-        ends = np.array([chunk.input(i, chunk.signs[0]) for i in (0, chunk.length - 1)])
-        if np.array_equal(reference.bare(ends), reference.screen(ends)):
-            return Reference(reference.bare, reference.precise, reference.screen_error)
-    return reference
-
-
-def _target(reference: Reference, chunk: Chunk, size: int) -> Target:
-    """The chunk's exact values, with near ties settled precisely. Needs 64-bit types."""
-    wide = _wide_inputs(np.array(chunk[:3], np.int32), size, chunk.signs[0])
-    reference = _quickest(reference, chunk)
-    exact = references.screen_on_device(reference, wide)
-    target = _rounded(exact)
-    offset = _for_reducing(target.offset, wide.size)
-    safe = 0.5 - reference.screen_error * 2.0**24 - 2.0**-25
-    if reference.screen_error == 0 or (offset.max() < safe and offset.min() > -safe):
-        return target
-    close = np.flatnonzero(np.asarray(abs(offset) >= safe)[: chunk.length])
-    if close.size == 0:
-        return target
-    at = np.array([chunk.input(position, chunk.signs[0]) for position in close.tolist()])
-    settled = ulp.rounded_to_odd(references.precise_values(reference, at))
-    room = max(64, 1 << (close.size - 1).bit_length())
-    return _amended_target(exact, np.resize(close, room), np.resize(settled, room))
-
-
-_rounded = jax.jit(float32_errors.target, compiler_options=WIDE_VECTORS)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=WIDE_VECTORS)
-def _wide_inputs(chunk: Array, size: int, sign: int) -> Array:
-    return float32_errors.widen(float32_chunks.inputs(chunk, size, sign), size)
-
-
-@jax.jit
-def _amended_target(exact: Array, positions: Array, values: Array) -> Target:
-    return float32_errors.target(exact.at[positions].set(values))
 
 
 def _record(tally: Tally, chunk: Chunk, errors: Any, signs: tuple[int, ...], judged: bool) -> bool:
@@ -159,7 +93,7 @@ class _Runner:
         error, which is then monotonic, is largest at an end.
         """
         first, signs = chunk.first, chunk.signs
-        if first + BINADE > self.limit + 1 or not all(_shortcut(p, chunk) for p in self.parts):
+        if first + BINADE > self.limit + 1 or not all(shortcut(p, chunk) for p in self.parts):
             return False
         ends = np.array([[first | sign, first + BINADE - 1 | sign] for sign in signs], np.int32)
         x, lines, worst = ends.view(np.float32).ravel(), [], []
@@ -182,7 +116,7 @@ class _Runner:
         for start in range(first, first + BINADE, _LINE_CHUNK):
             piece = np.array([start, _LINE_CHUNK, 1], np.int32)
             strays = self.strays(_LINE_CHUNK, signs, piece, np.array(lines, np.int32))
-            if _for_reducing(strays, _LINE_CHUNK).any():
+            if for_reducing(strays, _LINE_CHUNK).any():
                 return False
         for error, at in worst:
             self.tally.add_counts(np.array([error]), error, BINADE * len(signs))
@@ -197,7 +131,7 @@ class _Runner:
         wanted = targets() if judged else [None] * len(self.parts)
         fields, tally = np.array(chunk[:3], np.int32), self.tally
         for i, errors in enumerate(self.errors(size, chunk.signs, fields, wanted)):
-            errors = _for_reducing(errors, chunk.length)
+            errors = for_reducing(errors, chunk.length)
             if _record(tally, chunk, errors, chunk.signs, judged):
                 continue
             tally.asymmetric = (tally.asymmetric or 0) + int((errors != errors).sum())
@@ -207,12 +141,7 @@ class _Runner:
             )
             halves = float32_errors.errors_by_sign(y, wanted[i], self.terms, symmetry)
             for sign, half in zip(chunk.signs, halves, strict=True):
-                _record(tally, chunk, _for_reducing(half, chunk.length), (sign,), judged)
-
-
-def _targets(parts: Sequence[Reference], chunk: Chunk, size: int) -> list[Target]:
-    with jax.enable_x64(True):
-        return [_target(part, chunk, size) for part in parts]
+                _record(tally, chunk, for_reducing(half, chunk.length), (sign,), judged)
 
 
 def run(
@@ -235,7 +164,9 @@ def run(
         left = [runner for runner in runners if not (whole and runner.record_line(group[0]))]
         for chunk in group:
             size = chunk_size(chunk.step)
-            targets = functools.cache(functools.partial(_targets, parts, chunk, size))
+            targets = functools.cache(
+                functools.partial(float32_targets.targets, parts, chunk, size)
+            )
             for runner in left:
                 runner.record(chunk, size, targets)
             progress(chunk.length * len(chunk.signs))
