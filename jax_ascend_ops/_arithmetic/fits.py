@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from fractions import Fraction
 
-from jax_ascend_ops._arithmetic import tables
+from jax_ascend_ops._arithmetic import rounding_tables, tables
 
 PRECISE = ("single_pair", "half", "double", "double_pair")
 PAIRS = ("single_pair", "half", "double_pair")
@@ -26,7 +26,7 @@ class Fit:
       reach: The largest |x|.
       start: The smallest x, for a polynomial in x. Without one it is a polynomial in x².
       constant_term: Held exactly, unless None.
-      grades: The accuracies at which it is needed.
+      grades: The accuracies at which it is needed, other than for correct rounding.
       slack: Bits fewer than a grade's that its formula needs; in `slack_by_grade`, for one grade.
     """
 
@@ -50,9 +50,10 @@ class Fit:
 
 
 @functools.cache
-def coefficients(fit: Fit, grade: str) -> tuple[Fraction, ...]:
-    """The generated coefficients, constant term first."""
+def coefficients(fit: Fit, grade: str, owner: str = "") -> tuple[Fraction, ...]:
+    """The generated coefficients, constant term first: a grade's, or else an operator's own."""
+    table = rounding_tables if owner else tables
     return tuple(
         sum((Fraction(float.fromhex(part)) for part in text.split()), Fraction(0))
-        for text in tables.POLYNOMIALS[fit.name, grade]
+        for text in table.POLYNOMIALS[fit.name, owner or grade]
     )

@@ -8,10 +8,11 @@ from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants, subnormals
 from jax_ascend_ops._arithmetic.fits import BARELY, Fit
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 _ATANH = Fit("atanh", "atanh(x)/x", 0.2005)
+_QUOTIENT = Fit("log_quotient", "2*atanh(x/2)/x", 0.401, grades=())
 NEAR_ONE = {"reach": 0.4143, "start": -0.293, "slack_by_grade": BARELY}
 _LOG1P = Fit("log1p", "log1p(x)/x", **NEAR_ONE)  # type: ignore[arg-type]
 
@@ -49,6 +50,27 @@ def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
     return whole.plus_smaller(arithmetic.odd_polynomial(_LOG1P, f, f))
 
 
+def quotient(f: Number) -> Number:
+    """u, where ln(1 + f) = 2·atanh(u / 2), whose series is far shorter."""
+    return f / (f.scaled(0.5) + 1)
+
+
+def summed(arithmetic: Arithmetic, u: Number, k: Array) -> Summed:
+    """k · ln 2 + 2·atanh(u / 2), for correct rounding."""
+    k, (high, low) = arithmetic.widen(k), constants.pieces(constants.LN2, 20, 53)
+    return Summed(k * high, k * low + arithmetic.odd_polynomial(_QUOTIENT, u).value)
+
+
+def nearest_power(arithmetic: Arithmetic, upper: Number, lower: Number) -> tuple[Array, Number]:
+    """k, and lower · 2^k, which is within a factor 2^0.587 of `upper`."""
+    # A float's bits are a linear estimate of its logarithm, at most 0.087 low.
+    info = jnp.finfo(arithmetic.dtype)
+    difference = bits.to_bits(upper.value) - bits.to_bits(lower.value)
+    k = difference + bits.word(difference, 2 ** (info.nmant - 1))
+    k = lax.shift_right_arithmetic(k, bits.word(k, info.nmant))
+    return k, lower.scaled(bits.power_of_two(k, arithmetic.dtype))
+
+
 def log(
     arithmetic: Arithmetic, upper: Number, lower: Number | None, doublings: Array | float = 0.0
 ) -> Number:
@@ -70,15 +92,8 @@ def log(
 def _log_ratio(
     arithmetic: Arithmetic, upper: Number, lower: Number, doublings: Array | float
 ) -> Number:
-    """As k·ln 2 + 2·atanh s."""
-    # A float's bits are a linear estimate of its logarithm, at most 0.087 low. So the nearest
-    # integer to their difference leaves a ratio within 2^±0.587, and |s| ≤ 0.2005.
-    info = jnp.finfo(arithmetic.dtype)
-    difference = bits.to_bits(upper.value) - bits.to_bits(lower.value)
-    k = difference + bits.word(difference, 2 ** (info.nmant - 1))
-    k = lax.shift_right_arithmetic(k, bits.word(k, info.nmant))
-    lower = lower.scaled(bits.power_of_two(k, arithmetic.dtype))
-
+    """As k·ln 2 + 2·atanh s, where |s| ≤ 0.2005."""
+    k, lower = nearest_power(arithmetic, upper, lower)
     s = (upper - lower) / (upper + lower)
     whole = arithmetic.exactly(arithmetic.widen(k.astype(np.int32)) + doublings) * constants.LN2
     return whole.plus_smaller(arithmetic.odd_polynomial(_ATANH, s).scaled(2.0))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, exponential
+from jax_ascend_ops._arithmetic import bits, exponential, subnormals
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -36,7 +36,25 @@ def in_range(x: Array) -> Array:
     return bits.within(x, -exponential.far(x), SATURATED)
 
 
+def _is_tiny(x: Array) -> Array:
+    return abs(x) < 2.0 ** -(bits.precision(x.dtype) + 6)
+
+
+def ramp(arithmetic: Arithmetic, y: Scaled, x: Array) -> Number | Scaled:
+    """`y`, mended for gradual underflow: half a subnormal may be a tie, which a ramp exceeds."""
+    if not arithmetic.gradual:
+        return y
+    half = arithmetic.either(bits.is_negative(x), -0.5 + 2.0**-27, 0.5 + 2.0**-27)
+    return arithmetic.exactly(
+        jnp.where(_is_tiny(x), subnormals.widened(bits.magnitude(x)) * half, y.value)
+    )
+
+
+def far_edge(y: Array, x: Array, saturated: float = SATURATED) -> Array:
+    return jnp.where(x > saturated, x, y)
+
+
 def ramp_edges(y: Array, x: Array, saturated: float = SATURATED) -> Array:
     """A ramp is x for a large x, and x / 2 for a tiny one, whose low parts would underflow."""
-    tiny = abs(x) < 2.0 ** -(bits.precision(x.dtype) + 6)
+    tiny = _is_tiny(x)
     return jnp.where(x > saturated, x, jnp.where(tiny, x * 0.5, y))

@@ -224,3 +224,24 @@ class Scaled:
         if self.mantissa.value.dtype == np.float64:
             return Plain(self.value).for_narrowing(ties)
         return functools.reduce(operator.mul, self.factors, self.mantissa.for_narrowing(ties))
+
+
+@dataclasses.dataclass(frozen=True)
+class Summed:
+    """A float64 result as a multiple of 2^-24 and a tail below 1, to be rounded once to float32.
+
+    The tail is cut short and its last bit set. So the sum is exact, and lies on the same side of
+    every tie as the uncut one, where a sum rounded to float64 might land on the tie.
+    """
+
+    head: Array
+    tail: Array
+
+    @property
+    def value(self) -> Array:
+        word, last = bits.to_bits(self.tail), 2**23
+        odd = word & bits.word(word, -last) | bits.word(word, last)
+        return self.head + bits.from_bits(odd, np.float64)
+
+    def scaled(self, factor: float) -> Summed:
+        return Summed(self.head * factor, self.tail * factor)

@@ -30,6 +30,8 @@ class Arithmetic:
       input_exponent: The input is below 2 to this power.
       anywhere: Whether it is meant for accelerators, so that a CPU should run it as they would.
       fused: Whether formulas may name the fused multiply-add.
+      gradual: Whether subnormal results are built as bits, where a CPU would flush them.
+      owner: The operator whose own coefficients and patches round every float32 correctly.
     """
 
     number: type[Number]
@@ -41,6 +43,8 @@ class Arithmetic:
     input_exponent: int = 128
     anywhere: bool = False
     fused: bool = False
+    gradual: bool = False
+    owner: str = ""
 
     @property
     def roomy(self) -> bool:
@@ -71,7 +75,7 @@ class Arithmetic:
 
     def polynomial(self, fit: Fit, z: Number) -> Number:
         """P(z), where z is a reduced argument or its square, as the fit was declared."""
-        terms = fits.coefficients(fit, self.grade)
+        terms = fits.coefficients(fit, self.grade, self.owner)
         leading = 1 if self.number is Plain else self._leading_terms(fit, terms)
         result = self.constant(terms[leading - 1]).plus_tail(
             z.value * _horner(terms[leading:], z.value)
@@ -90,8 +94,8 @@ class Arithmetic:
     def odd_polynomial(self, fit: Fit, r: Number, z: Number | None = None) -> Number:
         """r · P(z), where z = r²."""
         z = r * r if z is None else z
-        terms = fits.coefficients(fit, self.grade)
-        if self.fast and terms[0] == 1:
+        terms = fits.coefficients(fit, self.grade, self.owner)
+        if (self.fast or self.owner) and terms[0] == 1:
             # With no bits to spare, adding r last saves the rounding of P.
             return r.plus_tail(r.value * z.value * _horner(terms[1:], z.value))
         return r * self.polynomial(fit, z)
@@ -130,9 +134,12 @@ SINGLE_ANYWHERE = dataclasses.replace(SINGLE, anywhere=True)
 SINGLE_PAIR = Arithmetic(Pair, _F32, "single_pair", anywhere=True)
 ROUGH_DOUBLE = Arithmetic(Plain, _F64, "single", fast=True)
 DOUBLE = Arithmetic(Plain, _F64, "double")
+# For correctly rounded ones. Dispatch gives it its owner.
+ROUNDING_DOUBLE = dataclasses.replace(DOUBLE, gradual=True)
 # For correctly rounded results of 16 bits or fewer.
 HALF_PAIR = Arithmetic(Pair, _F32, "half", tail_share=1 / 128, anywhere=True)
 HALF_DOUBLE = Arithmetic(Plain, _F64, "half")
+GRADUAL_HALF_DOUBLE = dataclasses.replace(HALF_DOUBLE, gradual=True)
 # The same, for two operands: among so many more inputs, some come far nearer to a tie.
 FINE_DOUBLE = Arithmetic(Plain, _F64, "double_pair")
 # For float64 results.

@@ -1,4 +1,6 @@
-"""Reading a subnormal input, which a CPU's arithmetic and conversions would take for zero."""
+"""Reading and making subnormals, which a CPU's arithmetic and conversions take for zero."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,3 +41,17 @@ def widened(a: Array) -> Array:
     """A float32 a ≥ 0 in float64."""
     raised, low = lifted(a, 24)
     return raised.astype(np.float64) * jnp.where(low, 2.0**-24, 1.0)
+
+
+def narrowed(y: Array, narrow: Callable[[Array], Array], signed: bool) -> Array:
+    """narrow(y), from float64 to float32, even if subnormal. Only if `signed` may that be negative.
+
+    Adding the smallest normal number moves a subnormal into the binade above, which has the same
+    spacing. For any larger number, the bits found that way are the smaller ones.
+    """
+    info = jnp.finfo(np.float32)
+    plain = narrow(y)
+    raised = narrow((abs(y) if signed else y) + float(info.smallest_normal))
+    low = bits.to_bits(raised) - np.uint32(2**info.nmant)
+    low = low | bits.sign_bit(plain) if signed else low
+    return bits.from_bits(jnp.maximum(bits.to_bits(plain), low), np.float32)

@@ -52,6 +52,8 @@ def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]
             f'    "portable": {bound("portable"):g} ULP, in 32-bit arithmetic on every device.',
             f'    "high_performance": {bound("high_performance"):g} ULP{reach}.',
         ]
+    if modes.ROUNDED in operator.modes:
+        lines.append(f'    "{modes.ROUNDED}": 0.5 ULP, so the same bits on any CPU or GPU.')
     return [*lines, "  soc: An Ascend chip's name or a `tiling.Soc`, to run in its blocks."]
 
 
@@ -90,6 +92,7 @@ def _build(
 
     def function(*arguments: Any) -> Any:
         operands, weak, layout = intake(*arguments)
+        operator.check_mode(mode, operands[0].dtype)
         with promotion.keeping_64_bits(operands[0]):
             kernel = Kernel(operator, mode, layout, planned)
             results = (

@@ -52,6 +52,18 @@ class Special(NamedTuple):
     widths: Collection[Width] | None = None
 
 
+class Underflow(NamedTuple):
+    """How a function's subnormal results are kept, in an arithmetic that keeps them.
+
+    Attributes:
+      signed: Whether the formula gives negative ones.
+      edges: What stands in for the function's `edges`, and does no arithmetic on a result.
+    """
+
+    signed: bool = False
+    edges: Callable[..., Array] | None = None
+
+
 class Intake(NamedTuple):
     """A call's arguments, as its kernel takes them.
 
@@ -74,8 +86,8 @@ class Function:
     Attributes:
       name: What messages and jaxprs call it.
       formula: Takes an arithmetic and a float32 or float64 array for each operand, and gives a
-        `Number`, a `Scaled`, or a tuple with one for each of `parts`. Under a symmetry it is
-        given |x|.
+        `Number`, `Scaled` or `Summed`, or a tuple with one for each of `parts`. Under a symmetry
+        it is given |x|.
       partials: One for each operand. They are made of our own functions, so they have
         derivatives too.
       parts: For a function with several results, the function that each one approximates.
@@ -83,6 +95,7 @@ class Function:
       like_x: Whether f(x) = x + O(x²). The formula's result for a tiny x is then ignored.
       specials: Arguments at which the formula's result is ignored.
       edges: Takes the formula's rounded result and its operands, and mends what is special.
+      underflow: Given if the formula's result may be subnormal, and `like_x` does not see to it.
       ties: Whether a true result can lie exactly halfway between two 16-bit floats.
       shortcuts: Cheap arithmetics in which the formula keeps the bound of "high_performance".
       instead: Arithmetics that this function replaces by others, in any mode.
@@ -101,6 +114,7 @@ class Function:
     like_x: bool = False
     specials: tuple[Special, ...] = ()
     edges: Callable[..., Array] | None = None
+    underflow: Underflow | None = None
     ties: bool = False
     shortcuts: tuple[Arithmetic, ...] = ()
     instead: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
@@ -160,7 +174,20 @@ class Operator(Function):
     @property
     def modes(self) -> tuple[Mode, ...]:
         """The modes that make a difference to it."""
-        return (modes.DEFAULT_MODE,) if self.exact else modes.MODES
+        if self.exact:
+            return (modes.DEFAULT_MODE,)
+        return modes.MODES if self.arity == 1 else modes.GENERAL_MODES
+
+    def modes_for(self, dtype: npt.DTypeLike) -> tuple[Mode, ...]:
+        """Those of them that can give a result of `dtype`."""
+        return tuple(mode for mode in self.modes if modes.serves(mode, dtype))
+
+    def check_mode(self, mode: Mode, dtype: npt.DTypeLike) -> None:
+        """Raises a ValueError if `mode` cannot give its results in `dtype`."""
+        if mode not in self.modes and not self.exact:
+            raise modes.refusal(f"{self.name}, which takes more than one argument")
+        if not modes.serves(mode, dtype):
+            raise modes.refusal(f"{self.name} in {np.dtype(dtype)}, only in float32 or narrower")
 
     def limit(self, mode: Mode) -> float:
         """The largest |x| that the bound of `mode` covers."""

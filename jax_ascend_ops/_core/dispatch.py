@@ -14,26 +14,30 @@ from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     DOUBLE,
     DOUBLE_PAIR,
+    GRADUAL_HALF_DOUBLE,
     HALF_DOUBLE,
     HALF_PAIR,
     ROUGH_DOUBLE,
+    ROUNDING_DOUBLE,
     SINGLE,
     SINGLE_ANYWHERE,
     SINGLE_PAIR,
     Arithmetic,
 )
 from jax_ascend_ops._core import modes, promotion, rounding
-from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.definition import Function, Operator
 from jax_ascend_ops._core.modes import Mode, Platform
 
 # The arithmetic for results that are narrow, float32 and float64. Any formula may use these.
-ARITHMETICS: dict[tuple[Mode, Platform], tuple[Arithmetic, Arithmetic, Arithmetic]] = {
+ARITHMETICS: dict[tuple[Mode, Platform], tuple[Arithmetic, ...]] = {
     ("high_precision", "cpu"): (HALF_DOUBLE, DOUBLE, DOUBLE_PAIR),
     ("high_precision", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
     ("portable", "cpu"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
     ("portable", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
     ("high_performance", "cpu"): (HALF_DOUBLE, DOUBLE, DOUBLE_PAIR),
     ("high_performance", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
+    ("correctly_rounded", "cpu"): (GRADUAL_HALF_DOUBLE, ROUNDING_DOUBLE),
+    ("correctly_rounded", "accelerator"): (GRADUAL_HALF_DOUBLE, ROUNDING_DOUBLE),
 }
 # What "high_performance" takes in place of each, if the function lists it among its shortcuts.
 CHEAPER: dict[Arithmetic, tuple[Arithmetic, ...]] = {
@@ -52,13 +56,19 @@ def arithmetic_for(
     """The arithmetic for a result of `dtype`; `fused` says that multiply-add is to be had."""
     real = jnp.finfo(dtype).dtype
     column = ("narrow", "float32", "float64").index(modes.width(real))
+    if mode == modes.ROUNDED and not isinstance(function, Operator):
+        mode = modes.DEFAULT_MODE  # A slope promises no more.
     chosen = ARITHMETICS[mode, platform][column]
+    if chosen is GRADUAL_HALF_DOUBLE and jnp.finfo(real).minexp > -126:
+        chosen = HALF_DOUBLE  # Its subnormals are normal in float32.
     if real == dtype:  # A complex component is the product of two results, so each must be precise.
         if mode == "high_performance":
             chosen = next((a for a in function.shortcuts if a in CHEAPER[chosen]), chosen)
         chosen = function.instead.get(chosen, chosen)
         chosen = function.instead_if_fused.get(chosen, chosen) if fused else chosen
-    if chosen is HALF_DOUBLE:  # A short significand and range need fewer windows of 1/π.
+    if chosen is ROUNDING_DOUBLE:
+        chosen = dataclasses.replace(chosen, owner=function.name)
+    if chosen in (HALF_DOUBLE, GRADUAL_HALF_DOUBLE):  # Short inputs need fewer windows of 1/π.
         chosen = dataclasses.replace(
             chosen, input_bits=bits.precision(dtype), input_exponent=int(jnp.finfo(dtype).maxexp)
         )

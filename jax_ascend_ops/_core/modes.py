@@ -7,9 +7,12 @@ from typing import Literal, get_args
 import numpy as np
 import numpy.typing as npt
 
-Mode = Literal["high_precision", "portable", "high_performance"]
+Mode = Literal["high_precision", "portable", "high_performance", "correctly_rounded"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 DEFAULT_MODE: Mode = "high_precision"
+ROUNDED: Mode = "correctly_rounded"
+# Those that serve every operator, dtype and platform.
+GENERAL_MODES = tuple(mode for mode in MODES if mode != ROUNDED)
 
 Platform = Literal["cpu", "accelerator"]
 Width = Literal["narrow", "float32", "float64", "complex"]  # Narrow is 16 bits or fewer.
@@ -26,6 +29,18 @@ def width(dtype: npt.DTypeLike) -> Width:
     if dtype.kind == "c":
         return "complex"
     return "narrow" if dtype.itemsize <= 2 else "float32" if dtype.itemsize == 4 else "float64"
+
+
+def serves(mode: Mode, dtype: npt.DTypeLike) -> bool:
+    """Correct rounding is proven by trying every input, so it is for 32 bits or fewer."""
+    return mode != ROUNDED or width(dtype) in ("narrow", "float32")
+
+
+def refusal(case: str) -> ValueError:
+    return ValueError(
+        f"mode {ROUNDED!r} is not available for {case}; "
+        f"choose from {', '.join(map(repr, GENERAL_MODES))}"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +63,7 @@ class Bound:
 # The first that applies counts, and an operator's own come before these. A complex number's
 # components are bounded one by one.
 BOUNDS = (
+    Bound(0.5, mode=ROUNDED),
     Bound(16.0, ["complex"], "high_performance"),
     Bound(4.0, ["complex"]),
     Bound(1.0, ["narrow"], "high_performance"),

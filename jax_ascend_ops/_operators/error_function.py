@@ -12,7 +12,7 @@ from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
@@ -29,6 +29,8 @@ _SMALL = Fit(
 )
 # With bits to spare for its cancellation, one polynomial reaches to where erf rounds to 1.
 _WHOLE = Fit("erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=BARELY)
+# For correct rounding, the same about the middle of x², where its terms hardly cancel.
+_CENTRED = Fit("erf_centred", "erf(sqrt(x+8))/sqrt(x+8)", 8.0, -8.0, None, ())
 # For each type: the fit beyond _NEAR, its centre, and where erf rounds to 1.
 _LARGE = {
     np.dtype(np.float32): (
@@ -51,7 +53,9 @@ def _erf(arithmetic: Arithmetic, a: Array) -> Scaled:
     raised, low = subnormals.lifted(a, lift)
     raised = bits.at_most(raised, limit)
     x = arithmetic.exactly(raised)
-    if arithmetic.roomy:
+    if arithmetic.owner:
+        y = arithmetic.odd_polynomial(_CENTRED, x, x * x - 8)
+    elif arithmetic.roomy:
         y = arithmetic.odd_polynomial(_WHOLE, x)
     else:
         offset = raised - centre
@@ -83,6 +87,7 @@ ERF = Operator(
     name="erf",
     formula=_erf,
     edges=_erf_edges,
+    underflow=Underflow(),
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
     shortcuts=WITHOUT_SPARE_BITS,
@@ -93,6 +98,7 @@ ERF = Operator(
 ERFC = Operator(
     name="erfc",
     formula=_erfc,
+    underflow=Underflow(),
     partials=(lambda at, t: t * -at(_SLOPE),),
     shortcuts=(ROUGH_DOUBLE,),
     typical=(-4, 9),

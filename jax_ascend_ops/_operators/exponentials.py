@@ -12,7 +12,7 @@ from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
@@ -43,6 +43,7 @@ def _expm1(arithmetic: Arithmetic, x: Array) -> Scaled:
 EXP = Operator(
     name="exp",
     formula=_exp,
+    underflow=Underflow(),
     complex_formula=complex_plane.exp,
     partials=(lambda at, t: t * at.y,),
     shortcuts=WITHOUT_SPARE_BITS,
@@ -52,6 +53,7 @@ EXP = Operator(
 EXP2 = Operator(
     name="exp2",
     formula=_exp2,
+    underflow=Underflow(),
     partials=(lambda at, t: t * at(_EXP2_SLOPE),),
     ties=True,
     shortcuts=WITHOUT_SPARE_BITS,

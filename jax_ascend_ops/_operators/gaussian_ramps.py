@@ -17,7 +17,7 @@ from jax_ascend_ops._arithmetic.precisions import (
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.hyperbolic_tangent import TANH
@@ -49,8 +49,8 @@ def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
     return logistic.Logistic(arithmetic, _cubic(arithmetic.with_bits_to_spare(), x, 1))
 
 
-def _gelu(arithmetic: Arithmetic, x: Array) -> Scaled:
-    return _logistic(arithmetic, x).times(_in_range(x))
+def _gelu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
+    return logistic.ramp(arithmetic, _logistic(arithmetic, x).times(_in_range(x)), x)
 
 
 def _steepness(at: Point) -> tuple[Array, Array, Array]:
@@ -76,6 +76,7 @@ GELU = Operator(
     name="gelu",
     formula=_gelu,
     edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
+    underflow=Underflow(True, functools.partial(logistic.far_edge, saturated=_SATURATED)),
     partials=(lambda at, t: t * at(_SLOPE),),
     shortcuts=(BARE_DOUBLE,),  # In float32, g needs pairs, which cost as much as float64.
     typical=(-5, 5),
@@ -95,11 +96,11 @@ _BELL: Function = Function(  # σ′(g). Rounding g first would cost a hundred U
 )
 
 
-def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Scaled:
+def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
     bell = gaussian.Bell(arithmetic, x, 2)
     gate = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
     factor = arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED))
-    return Scaled(gate.mantissa * factor, gate.factors)
+    return logistic.ramp(arithmetic, Scaled(gate.mantissa * factor, gate.factors), x)
 
 
 def _erf_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -124,6 +125,7 @@ GELU_ERF = Operator(
     options={"approximate": False},
     formula=_gelu_erf,
     edges=logistic.ramp_edges,
+    underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_ERF_SLOPE),),
     shortcuts=(ROUGH_DOUBLE,),
     typical=(-5, 5),

@@ -19,7 +19,7 @@ from jax_ascend_ops._arithmetic.precisions import (
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
@@ -63,6 +63,7 @@ def _cospi(arithmetic: Arithmetic, a: Array) -> Number:
 SINPI: Operator = Operator(
     name="sinpi",
     formula=lambda arithmetic, a: _sinpi_times(arithmetic, a, None),
+    underflow=Underflow(),
     partials=(lambda at, t: t * times(math.pi, at(COSPI)),),
     symmetry="odd",
     shortcuts=(SINGLE,),

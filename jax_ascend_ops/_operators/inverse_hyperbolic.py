@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -10,7 +11,7 @@ from jax_ascend_ops._arithmetic import (
     logarithm,
     quadratics,
 )
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Summed
 from jax_ascend_ops._arithmetic.precisions import (
     WITHOUT_SPARE_BITS,
     Arithmetic,
@@ -22,9 +23,20 @@ from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import schemes
 
 
-def _asinh(arithmetic: Arithmetic, a: Array) -> Number:
+def _summed(arithmetic: Arithmetic, difference: Number, total: Number, k: Array) -> Summed:
+    """k · ln 2 + ln(p / q), from p - q and p + q."""
+    return logarithm.summed(arithmetic, difference.scaled(2.0) / total, k.astype(np.int32))
+
+
+def _asinh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
     x = quadratics.shrunk(arithmetic, a)
-    grown = x.square_plus_one().sqrt().plus_smaller(x.a)
+    root = x.square_plus_one().sqrt()
+    grown = root.plus_smaller(x.a)
+    if arithmetic.owner:
+        k, power = logarithm.nearest_power(arithmetic, grown, x.one)
+        near = k == 0  # Where grown - 1 would cancel, the same quotient is a / (root + 1).
+        total = root.where(near, grown) + power
+        return _summed(arithmetic, x.a.where(near, grown - power), total, k)
     return logarithm.log(arithmetic, grown, None, x.halvings)
 
 
@@ -33,9 +45,13 @@ def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
     return (1 / x.square_plus_one().sqrt()).normalized().scaled(x.scale)
 
 
-def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
+def _acosh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
     x = quadratics.shrunk(arithmetic, bits.at_least(a, 0.0))  # The root makes NaN below 1.
-    grown = x.a.plus_smaller(x.square_minus_one().sqrt())
+    root = x.square_minus_one().sqrt()
+    grown = x.a.plus_smaller(root)
+    if arithmetic.owner:
+        k, power = logarithm.nearest_power(arithmetic, grown, x.one)
+        return _summed(arithmetic, (x.a - power) + root, grown + power, k)
     return logarithm.log(arithmetic, grown, None, x.halvings)
 
 
@@ -44,9 +60,13 @@ def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
     return (1 / x.square_minus_one().sqrt()).normalized().scaled(x.scale)
 
 
-def _atanh(arithmetic: Arithmetic, a: Array) -> Number:
+def _atanh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
     one, x = arithmetic.constant(1), arithmetic.exactly(bits.nan_where(a > 1, a))
-    return logarithm.log(arithmetic, one.plus_smaller(x), one.plus_smaller(-x)).scaled(0.5)
+    upper, lower = one.plus_smaller(x), one.plus_smaller(-x)
+    if arithmetic.owner:
+        k, lower = logarithm.nearest_power(arithmetic, upper, lower)
+        return _summed(arithmetic, upper - lower, upper + lower, k).scaled(0.5)
+    return logarithm.log(arithmetic, upper, lower).scaled(0.5)
 
 
 def _atanh_slope(arithmetic: Arithmetic, a: Array) -> Number:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, constants, logarithm, subnormals
 from jax_ascend_ops._arithmetic.fits import Fit
-from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
 from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator
@@ -19,15 +19,25 @@ from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _LOG2 = Fit("log2", "log1p(x)/x/log(2)", constant_term=None, **logarithm.NEAR_ONE)  # type: ignore[arg-type]
+_LOG2_QUOTIENT = Fit("log2_quotient", "2*atanh(x/2)/x/log(2)", 0.3432, None, None, ())
 
 
-def _log(arithmetic: Arithmetic, x: Array) -> Number:
+def _joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number | Summed:
+    if arithmetic.owner:
+        return logarithm.summed(arithmetic, logarithm.quotient(f), k)
+    return logarithm.joined(arithmetic, f, k)
+
+
+def _log(arithmetic: Arithmetic, x: Array) -> Number | Summed:
     f, k = logarithm.split(bits.magnitude(x))
-    return logarithm.joined(arithmetic, arithmetic.exactly(f), k)
+    return _joined(arithmetic, arithmetic.exactly(f), k)
 
 
-def _log2(arithmetic: Arithmetic, x: Array) -> Number:
+def _log2(arithmetic: Arithmetic, x: Array) -> Number | Summed:
     f, k = map(arithmetic.exactly, logarithm.split(bits.magnitude(x)))
+    if arithmetic.owner:
+        rest = arithmetic.odd_polynomial(_LOG2_QUOTIENT, logarithm.quotient(f))
+        return Summed(k.value, rest.value)
     return k.plus_smaller(arithmetic.odd_polynomial(_LOG2, f, f))
 
 
@@ -38,14 +48,14 @@ def _edges(y: Array, x: Array) -> Array:
     return jnp.where(subnormals.is_zero(x), -np.inf, y)
 
 
-def _log1p(arithmetic: Arithmetic, x: Array) -> Number:
+def _log1p(arithmetic: Arithmetic, x: Array) -> Number | Summed:
     """With 1 + x = 2^k · (1 + f), f is x / 2^k + (2^-k - 1), so 1 + x itself is never rounded."""
     k = logarithm.exponent_bits(x + 1)
     share = bits.from_bits(bits.to_bits(x) - k, x.dtype)
     scale = bits.at_least(bits.from_bits(bits.to_bits(np.ones((), x.dtype)) - k, x.dtype), 0.0)
     # 2^-k - 1 rounds only where k is so large that the error is lost in k · ln 2.
     f = arithmetic.exactly(arithmetic.widen(scale) - 1).plus_smaller(arithmetic.exactly(share))
-    return logarithm.joined(arithmetic, f, logarithm.as_float(k, x.dtype))
+    return _joined(arithmetic, f, logarithm.as_float(k, x.dtype))
 
 
 def _log1p_edges(y: Array, x: Array) -> Array:

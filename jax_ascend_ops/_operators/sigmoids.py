@@ -4,7 +4,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import logistic
-from jax_ascend_ops._arithmetic.numbers import Scaled
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     SINGLE,
@@ -12,7 +12,7 @@ from jax_ascend_ops._arithmetic.precisions import (
     Arithmetic,
 )
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.hyperbolic_tangent import TANH
@@ -22,9 +22,18 @@ def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
     return logistic.Logistic(arithmetic, arithmetic.exactly(logistic.in_range(x)))
 
 
-def _sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
+def _sigmoid(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
     parts = _logistic(arithmetic, x)
-    return parts.power.times(parts.share)
+    y = parts.power.times(parts.share)
+    if not arithmetic.owner:
+        return y
+    # 1/2 + x/4 is often a tie, which the next term is too small to break. A flatter line does.
+    line = arithmetic.exactly(x) * (0.25 - 2.0**-28) + 0.5
+    return line.where(abs(x) <= 2.0**-11, arithmetic.exactly(y.value))
+
+
+def _silu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
+    return logistic.ramp(arithmetic, _logistic(arithmetic, x).times(logistic.in_range(x)), x)
 
 
 def _silu_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -39,6 +48,7 @@ def _silu_curvature(at: Point, t: Array) -> Array:
 SIGMOID = Operator(
     name="sigmoid",
     formula=_sigmoid,
+    underflow=Underflow(),
     partials=(lambda at, t: t * at(_SIGMOID_SLOPE),),
     shortcuts=(SINGLE, BARE_DOUBLE),
     typical=(-10, 10),
@@ -54,8 +64,9 @@ _SIGMOID_SLOPE: Function = Function(
 )
 SILU = Operator(
     name="silu",
-    formula=lambda arithmetic, x: _logistic(arithmetic, x).times(logistic.in_range(x)),
+    formula=_silu,
     edges=logistic.ramp_edges,
+    underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_SILU_SLOPE),),
     shortcuts=(SINGLE, BARE_DOUBLE),
     typical=(-10, 10),

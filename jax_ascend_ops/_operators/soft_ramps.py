@@ -9,7 +9,7 @@ from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.definition import Operator, Underflow
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.sigmoids import SIGMOID
 
@@ -32,10 +32,15 @@ def _log_sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
     return Scaled(-opposite.mantissa, opposite.factors)
 
 
+def _far_left(y: Array, x: Array) -> Array:
+    return jnp.where(x < -logistic.SATURATED, x, y)
+
+
 SOFTPLUS = Operator(
     name="softplus",
     formula=_softplus,
-    edges=lambda y, x: jnp.where(x > logistic.SATURATED, x, y),
+    edges=logistic.far_edge,
+    underflow=Underflow(edges=logistic.far_edge),
     partials=(lambda at, t: t * at(SIGMOID),),
     shortcuts=WITHOUT_SPARE_BITS,
     typical=(-10, 10),
@@ -43,7 +48,8 @@ SOFTPLUS = Operator(
 LOG_SIGMOID = Operator(
     name="log_sigmoid",
     formula=_log_sigmoid,
-    edges=lambda y, x: jnp.where(x < -logistic.SATURATED, x, y),
+    edges=_far_left,
+    underflow=Underflow(signed=True, edges=_far_left),
     partials=(lambda at, t: t * at(SIGMOID, -at.x),),
     shortcuts=WITHOUT_SPARE_BITS,
     typical=(-10, 10),
