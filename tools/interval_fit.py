@@ -14,6 +14,7 @@ from tools import emulator
 
 _UNIT = 2.0**-29  # Of margins, in ULP of a float32: the last place of a float64.
 _SMALLEST_NORMAL = 2.0**-126
+_ATTEMPTS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +61,11 @@ class Model:
 
     @np.errstate(all="ignore")
     def failures(self, cases, coefficients, compilers):
-        """The same for whether any compiler misrounds, with a subnormal made in either way."""
-        failed, wanted = False, abs(cases.wanted)
+        """The same for whether any compiler misrounds. A subnormal is raised, as in a kernel."""
+        lift = np.copysign(_SMALLEST_NORMAL, cases.tie) * (abs(cases.tie) < _SMALLEST_NORMAL)
+        failed = False
         for value, _, _ in self._runs(cases, coefficients, compilers):
-            raised = (abs(value) + _SMALLEST_NORMAL).astype(np.float32)
-            lost = (wanted < _SMALLEST_NORMAL) & (raised != wanted + _SMALLEST_NORMAL)
-            failed = failed | lost | (value.astype(np.float32) != cases.wanted)
+            failed = failed | ((value + lift).astype(np.float32) != cases.wanted + lift)
         return failed
 
     def slopes(self, cases):
@@ -87,23 +87,22 @@ def _directions(slopes):
     return directions / abs(slopes @ directions.T).max(axis=0)[:, None]
 
 
-def _linear_program(margins, slopes, reach):
+def _linear_program(margins, slopes, reach, generator):
     """The move that leaves the fewest margins negative, and the others wide if it can."""
     rows, count = slopes.shape
-    one, weights = sparse.eye(rows), np.ones(rows)
+    one, weights = sparse.eye(rows), generator.lognormal(size=rows)
     matrix = -sparse.bmat([[slopes, one, None], [slopes, None, one]])
     limits = np.concatenate([margins - 0.1, margins - 3])
     bounds = [(-reach, reach)] * count + [(0, None)] * 2 * rows
-    for _ in range(4):  # Reweighting gives up a few cases wholly, rather than many by a little.
+    for _ in range(3):  # Reweighting gives up a few cases wholly, rather than many by a little.
         costs = np.concatenate([np.zeros(count), weights, weights / 50])
         solution = optimize.linprog(costs, matrix, limits, bounds=bounds).x
         weights = 1 / (0.5 + solution[count : count + rows])
     return solution[:count]
 
 
-def fitted(model, cases):
-    """The best coefficients found, and the cases that they still get wrong."""
-    generator, best = np.random.default_rng(0), model.start
+def _attempt(model, cases, slopes, generator):
+    best, directions = model.start, _directions(slopes)
 
     def nearest_to_failing(count):
         return cases[np.argsort(model.margins(cases, best[None], 2)[0], kind="stable")[:count]]
@@ -111,23 +110,21 @@ def fitted(model, cases):
     def around(count, spread):
         return best + spread * generator.normal(size=(count, len(directions))) @ directions
 
-    slopes = model.slopes(cases)
-    directions = _directions(slopes)
     pulls = slopes @ directions.T
     for reach in (100, 30, 10):
-        # Rounding errors change with any coefficient, so plan for the worst of a few.
+        # Rounding errors change with any coefficient, so plan for the mean of a few.
         trials = around(6, 1.0)
-        margins = (model.margins(cases, trials, 4) - (trials - best) @ slopes.T).min(axis=0)
+        margins = (model.margins(cases, trials, 4) - (trials - best) @ slopes.T).mean(axis=0)
         near = margins < 3 + reach * abs(pulls).sum(axis=1)
-        best = best + _linear_program(margins[near], pulls[near], reach) @ directions
+        best = best + _linear_program(margins[near], pulls[near], reach, generator) @ directions
 
     # What is left is down to the last bits, where luck can be searched for.
-    for spread in (0.1, 1.0, 0.3, 0.1, 0.5, 0.03, 0.2, 0.1):
-        rows = nearest_to_failing(120)
+    for spread in (0.3, 1.0, 0.3, 0.1, 0.5, 0.03, 0.2, 0.1):
+        rows = nearest_to_failing(80)
         if not model.failures(rows, best[None], 64).any():
             break
-        trials = np.vstack([best, around(400, spread)])
-        trials = trials[np.argsort(model.failures(rows, trials, 4).sum(1), kind="stable")[:24]]
+        trials = around(1500, spread)
+        trials = trials[np.argsort(model.failures(rows, trials, 3).sum(1), kind="stable")[:40]]
         trials = np.vstack([best, trials])
         best = trials[model.failures(rows, trials, 64).sum(axis=1).argmin()]
 
@@ -135,3 +132,13 @@ def fitted(model, cases):
     if model.failures(cases, best[None], 4).sum() > model.failures(rows, best[None], 4).sum():
         raise ValueError("hundreds of results are misrounded: a polynomial needs more terms")
     return best, rows[model.failures(rows, best[None], 512)[0]]
+
+
+def fitted(model, cases):
+    """The best coefficients found, and the cases that they still get wrong."""
+    slopes, attempts = model.slopes(cases), []
+    for seed in range(_ATTEMPTS):
+        attempts.append(_attempt(model, cases, slopes, np.random.default_rng(seed)))
+        if attempts[-1][1].x.size == 0:
+            break
+    return min(attempts, key=lambda attempt: attempt[1].x.size)

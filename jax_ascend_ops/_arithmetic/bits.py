@@ -45,7 +45,7 @@ def odd_as_sign(integer: Array) -> Array:
     return integer << word(integer, _top(integer))
 
 
-def flip(x: Array, sign: Array) -> Array:
+def flip(x: Array | np.floating, sign: Array) -> Array:
     """-x where the sign bit `sign` is set, else x."""
     return from_bits(to_bits(x) ^ sign, x.dtype)
 

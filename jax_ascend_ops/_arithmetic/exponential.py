@@ -23,9 +23,6 @@ _COSHM1 = Fit(
 )
 _EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=BARELY)
 _EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=BARELY)
-# Correct rounding would need three more terms of those. e^r = 1 + r / (P(r²) - r/2) needs five.
-_EXP_QUOTIENT = Fit("exp_quotient", "x/2/tanh(x/2)", 0.3468, grades=())
-_EXP2_QUOTIENT = Fit("exp2_quotient", "x/2/tanh(x*log(2)/2)", 0.5001, None, None, ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +66,10 @@ def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tu
     # A fused product's low part is too small to matter to k.
     k, k_bits = bits.nearest_integer((leading if arithmetic.fused else x.value) * (1 / float(step)))
     precision = bits.precision(arithmetic.dtype)
-    whole = arithmetic.roomy and not arithmetic.owner  # Whether one float holds enough of `step`.
-    width = precision if whole else precision - math.ceil(limit / step).bit_length()
+    width = precision if arithmetic.roomy else precision - math.ceil(limit / step).bit_length()
     high, low = constants.pieces(step, width, precision)
     r = arithmetic.exactly(leading - k * high)
-    if low and not whole:
+    if low and not arithmetic.roomy:
         rest = k * -low if rest is None else k * -low + rest
     return (r if rest is None else r.plus_tail(rest)), k_bits
 
@@ -88,28 +84,25 @@ def far(x: Array) -> float:
     return 0.9 * jnp.finfo(x.dtype).maxexp
 
 
+def underflows(x: Array) -> Array:
+    """Where e^x is below the smallest normal float32."""
+    return x <= -126 * LN2  # As a float32, this rounds away from zero.
+
+
 def split_exp(arithmetic: Arithmetic, x: Number) -> tuple[Number, Array]:
     """r and k for e^x, where |x| is not much more than `far`."""
     return split(arithmetic, x, 1.3 * jnp.finfo(arithmetic.dtype).maxexp, constants.LN2)
 
 
-def _as_quotient(arithmetic: Arithmetic, fit: Fit, r: Number) -> Number:
-    return r / (arithmetic.polynomial(fit, r * r) - r.scaled(0.5)) + 1
-
-
 def exp(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
     """e^x, as a mantissa within a factor √2 of 1, and a power of two."""
     r, k = split_exp(arithmetic, x)
-    if arithmetic.owner:
-        return _as_quotient(arithmetic, _EXP_QUOTIENT, r), Power(arithmetic, k)
     return arithmetic.polynomial(_EXP, r), Power(arithmetic, k)
 
 
 def exp2(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
     """The same for 2^x, where |x| is at most twice the largest exponent, less 4."""
     r, k = split(arithmetic, x, 1, Fraction(1))
-    if arithmetic.owner:
-        return _as_quotient(arithmetic, _EXP2_QUOTIENT, r), Power(arithmetic, k)
     return arithmetic.polynomial(_EXP2, r), Power(arithmetic, k)
 
 

@@ -43,15 +43,21 @@ def widened(a: Array) -> Array:
     return raised.astype(np.float64) * jnp.where(low, 2.0**-24, 1.0)
 
 
-def narrowed(y: Array, narrow: Callable[[Array], Array], signed: bool) -> Array:
-    """narrow(y), from float64 to float32, even if subnormal. Only if `signed` may that be negative.
+def narrowed(
+    y: Array, narrow: Callable[[Array], Array], signed: bool, low: Array | None = None
+) -> Array:
+    """narrow(y), from float64 to float32, even where that is subnormal.
 
     Adding the smallest normal number moves a subnormal into the binade above, which has the same
-    spacing. For any larger number, the bits found that way are the smaller ones.
+    spacing. Only if `signed` may it be negative. `low` says where it is, if the caller can tell.
     """
     info = jnp.finfo(np.float32)
-    plain = narrow(y)
-    raised = narrow((abs(y) if signed else y) + float(info.smallest_normal))
-    low = bits.to_bits(raised) - np.uint32(2**info.nmant)
-    low = low | bits.sign_bit(plain) if signed else low
-    return bits.from_bits(jnp.maximum(bits.to_bits(plain), low), np.float32)
+    smallest = np.float64(info.smallest_normal)
+    if signed:
+        low = abs(y) < smallest if low is None else low
+        y = jnp.where(low, y + bits.flip(smallest, bits.sign_bit(y)), y)
+    else:
+        low = bits.to_bits(y) < bits.to_bits(smallest) if low is None else low
+        y = y + jnp.where(low, smallest, 0.0)
+    word = bits.to_bits(narrow(y))
+    return bits.from_bits(jnp.where(low, word - np.uint32(2**info.nmant), word), np.float32)

@@ -58,10 +58,12 @@ class Underflow(NamedTuple):
     Attributes:
       signed: Whether the formula gives negative ones.
       edges: What stands in for the function's `edges`, and does no arithmetic on a result.
+      where: Tells from the argument just where they are, which is quicker than from the result.
     """
 
     signed: bool = False
     edges: Callable[..., Array] | None = None
+    where: Callable[[Array], Array] | None = None
 
 
 class Intake(NamedTuple):

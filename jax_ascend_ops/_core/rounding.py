@@ -49,7 +49,8 @@ def _finished(
         return number.value.astype(x.dtype)
 
     if underflow:
-        y = subnormals.narrowed(number.value, lambda y: converted(Plain(y)), underflow.signed)
+        low = underflow.where(a) if underflow.where else None
+        y = subnormals.narrowed(number.value, lambda y: converted(Plain(y)), underflow.signed, low)
     else:
         y = converted(number)
     edges = underflow.edges if underflow else function.edges

@@ -43,7 +43,7 @@ def _expm1(arithmetic: Arithmetic, x: Array) -> Scaled:
 EXP = Operator(
     name="exp",
     formula=_exp,
-    underflow=Underflow(),
+    underflow=Underflow(where=exponential.underflows),
     complex_formula=complex_plane.exp,
     partials=(lambda at, t: t * at.y,),
     shortcuts=WITHOUT_SPARE_BITS,
@@ -53,7 +53,7 @@ EXP = Operator(
 EXP2 = Operator(
     name="exp2",
     formula=_exp2,
-    underflow=Underflow(),
+    underflow=Underflow(where=lambda x: x < -126),
     partials=(lambda at, t: t * at(_EXP2_SLOPE),),
     ties=True,
     shortcuts=WITHOUT_SPARE_BITS,

@@ -3,7 +3,7 @@
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import logistic
+from jax_ascend_ops._arithmetic import exponential, logistic
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
@@ -48,7 +48,7 @@ def _silu_curvature(at: Point, t: Array) -> Array:
 SIGMOID = Operator(
     name="sigmoid",
     formula=_sigmoid,
-    underflow=Underflow(),
+    underflow=Underflow(where=exponential.underflows),
     partials=(lambda at, t: t * at(_SIGMOID_SLOPE),),
     shortcuts=(SINGLE, BARE_DOUBLE),
     typical=(-10, 10),
