@@ -43,6 +43,11 @@ class BoundTest(parameterized.TestCase):
         x, mode = inputs.every_value(FLOAT8[turn % 3]), support.MODES[turn // 3 % 3]
         support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
+    @parameterized.parameters(*support.MODES)
+    def test_an_exact_result_halfway_between_8_bit_floats_goes_to_the_even_one(self, mode):
+        x = np.array([2.0**9, 2.0**11, 2.0**-13], jnp.float8_e5m2)
+        np.testing.assert_array_equal(ops.log2(x, mode=mode).astype(np.float32), [8, 12, -12])
+
     @parameterized.parameters(*support.ALL)
     def test_float64(self, name):
         worst = support.worst_inputs("float64")

@@ -5,10 +5,13 @@ caller's choice, and so are the values of chosen constants.
 """
 
 import itertools
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
+
+from jax_ascend_ops._arithmetic import compiler
 
 
 def _exact_sum(a, b):
@@ -64,11 +67,12 @@ _PLAIN = {
 
 
 class Program:
-    """A function of one scalar, as a flat list of steps. Trace it without `compiler.opaque`."""
+    """A function of one scalar, as a flat list of steps."""
 
     def __init__(self, function, dtype):
         self.constants, self.steps, self._slots = {}, [], itertools.count(1)
-        with jax.enable_x64(True):
+        # LLVM sees through `opaque`, so it is no bar to fusing.
+        with jax.enable_x64(True), mock.patch.object(compiler, "opaque", lambda x: x):
             traced = jax.make_jaxpr(function)(np.zeros((), dtype))
         self.outputs = self._flatten(traced, [0])
 

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic import compiler, fits, rounding_tables
+from jax_ascend_ops._arithmetic import fits, rounding_tables
 from jax_ascend_ops._arithmetic.numbers import Summed
 from jax_ascend_ops._core import dispatch, modes
 from jax_ascend_ops._testing import references, ulp
@@ -43,13 +43,20 @@ TERMS = {
     "sinpi_quadrant": 7,
     "softplus": 18,
 }
+# These get the same coefficients, so that a loop with both evaluates their polynomials once.
+TOGETHER = ("cosh", "sinh")
 
 
-def _cases(operator):
+def _results(group):
+    """Each result of these operators, and whose it is."""
+    return [(part.name, name) for name in group for part in _table.OPERATORS[name].results]
+
+
+def _cases(group):
     columns = []
-    for index, part in enumerate(operator.results):
-        x = near_ties.inputs(part.name)
-        exact = references.precise_values(*references.resolve(part.name), ulp.widen(x))
+    for index, (part, _) in enumerate(_results(group)):
+        x = near_ties.inputs(part)
+        exact = references.precise_values(*references.resolve(part), ulp.widen(x))
         wanted = ulp.nearest(exact, np.float32)
         odd = ulp.rounded_to_odd(exact)
         unit = 2.0 ** ulp.unit_exponent(odd, np.float32).astype(float)
@@ -60,8 +67,8 @@ def _cases(operator):
     return cases[np.isfinite(cases.wanted)]
 
 
-def _traced(operator):
-    """The formula with and without `lax.fma`, and the minimax fits that it was traced with."""
+def _traced(group):
+    """The formulas with and without `lax.fma`, and the minimax fits that they were traced with."""
     starts = {}
 
     def minimax(fit, grade, owner):
@@ -69,48 +76,49 @@ def _traced(operator):
         starts[fit] = generate_tables.fit_with(terms, fit, _START)[0]
         return starts[fit]
 
-    def program(fused):
-        arithmetic = dispatch.arithmetic_for(
-            operator, modes.ROUNDED, "cpu", np.dtype(np.float32), fused
-        )
-
-        def results(x):
-            numbers = operator.formula(arithmetic, x)
+    def results(fused, x):
+        for operator in map(_table.OPERATORS.get, group):
+            form = modes.ROUNDED, "cpu", x.dtype, fused
+            numbers = operator.formula(dispatch.arithmetic_for(operator, *form), x)
             for number in numbers if operator.parts else [numbers]:
                 value, is_summed = number.value, isinstance(number, Summed)
                 yield from (value, number.head, number.tail) if is_summed else (value, value, 0.0)
 
-        return emulator.Program(lambda x: list(results(x)), np.float32)
-
-    with (
-        mock.patch.object(fits, "coefficients", minimax),
-        mock.patch.object(compiler, "opaque", lambda x: x),
-    ):
-        plain, fused = program(False), program(True)
+    with mock.patch.object(fits, "coefficients", minimax):
+        plain = emulator.Program(lambda x: list(results(False, x)), np.float32)
+        fused = emulator.Program(lambda x: list(results(True, x)), np.float32)
     return [plain] if plain.steps == fused.steps else [plain, fused], starts
 
 
-def _fit(name):
-    """An operator's entries in both tables, and its hardest inputs."""
-    operator = _table.OPERATORS[name]
-    cases, (programs, starts) = _cases(operator), _traced(operator)
+def _hardest(cases, failed):
+    # Tiny arguments repeat one significand in binade after binade, and one of each will do.
+    x = cases.x[np.argsort(cases.distance, kind="stable")]
+    first = np.sort(np.unique(np.frexp(x)[0], return_index=True)[1])[:_HARDEST_COUNT]
+    return " ".join(f"{word:08x}" for word in np.union1d(x[first], failed.x).view(np.uint32))
+
+
+def _fit(group):
+    """These operators' polynomials, patches and hardest inputs."""
+    cases, (programs, starts) = _cases(group), _traced(group)
     free = [float(c) for fit, terms in starts.items() for c in terms[bool(fit.constant_term) :]]
     best, failed = interval_fit.fitted(interval_fit.Model(programs, free), cases)
     moved = dict(zip(map(Fraction, free), best.tolist(), strict=True))
     polynomials = {
         (fit.name, name): tuple(float(moved.get(c, c)).hex() for c in terms)
         for fit, terms in starts.items()
+        for name in group
     }
-    patches = {}
+    patches, results = {}, _results(group)
     words = (y.astype(np.float32).view(np.uint32).tolist() for y in (failed.x, failed.wanted))
     for index, x, wanted in zip(failed.result, *words, strict=True):
-        patches.setdefault((operator.results[index].name, name), {})[x] = wanted
-    # Tiny arguments repeat one significand in binade after binade, and one of each will do.
-    cases = cases[np.argsort(cases.distance, kind="stable")]
-    first = np.sort(np.unique(np.frexp(cases.x)[0], return_index=True)[1])[:_HARDEST_COUNT]
-    hardest = np.union1d(cases.x[first].view(np.uint32), failed.x.view(np.uint32))
-    print(f"{name}: {cases.x.size} inputs near a tie, {failed.x.size} patched", flush=True)
-    return polynomials, patches, " ".join(f"{word:08x}" for word in hardest)
+        patches.setdefault(results[index], {})[x] = wanted
+    owners = np.array([name for _, name in results])
+    hardest = {
+        name: _hardest(*(each[owners[each.result] == name] for each in (cases, failed)))
+        for name in group
+    }
+    print(f"{', '.join(group)}: {cases.x.size} near ties, {failed.x.size} patched", flush=True)
+    return polynomials, patches, hardest
 
 
 def _source(polynomials, patches):
@@ -139,17 +147,17 @@ def main(names):
     known = [name for name, each in _table.OPERATORS.items() if modes.ROUNDED in each.modes]
     if unknown := set(names) - set(known):
         raise SystemExit(f"cannot fit {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
-    names = names or known
+    groups = {TOGETHER if name in TOGETHER else (name,) for name in names or known}
+    kept = set(known).difference(*groups)
     polynomials, patches = (
-        {key: value for key, value in table.items() if key[1] in set(known) - set(names)}
+        {key: value for key, value in table.items() if key[1] in kept}
         for table in (rounding_tables.POLYNOMIALS, rounding_tables.PATCHES)
     )
     hardest = json.loads(HARDEST.read_text())
     with workers.pool() as pool:
-        for name, entries in zip(names, pool.map(_fit, names), strict=True):
-            polynomials |= entries[0]
-            patches |= entries[1]
-            hardest[name] = entries[2]
+        for entries in pool.map(_fit, sorted(groups)):
+            for table, more in zip((polynomials, patches, hardest), entries, strict=True):
+                table.update(more)
     TARGET.write_text("\n".join(_source(polynomials, patches)) + "\n")
     HARDEST.write_text(json.dumps(hardest, indent=2, sort_keys=True) + "\n")
 

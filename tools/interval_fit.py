@@ -14,7 +14,7 @@ from tools import emulator
 
 _UNIT = 2.0**-29  # Of margins, in ULP of a float32: the last place of a float64.
 _SMALLEST_NORMAL = 2.0**-126
-_ATTEMPTS = 12
+_ATTEMPTS = 40
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic import fusing
 from jax_ascend_ops._core import dispatch, modes
-from jax_ascend_ops._testing import judge, peers, tally, terms
+from jax_ascend_ops._testing import checksums, judge, peers, tally, terms
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "docs" / "accuracy"
@@ -73,9 +73,9 @@ class Configuration:
     def keys(self, name: str, dtype: str) -> Iterator[Key]:
         """The measurements that this configuration makes of an operator."""
         operator = _table.OPERATORS[name]
-        columns: list[str] = list(operator.modes)
+        columns: list[str] = list(operator.modes_for(dtype))
         if self.on_cpu and dtype == "float32" and not operator.exact:
-            columns += [mode + ACCELERATOR for mode in modes.MODES]
+            columns += [mode + ACCELERATOR for mode in modes.GENERAL_MODES]
         # The docs compare with the newest jax only.
         if peers.peer(name) and dtype == "float32" and fusing.AVAILABLE and not self.max_isa:
             columns.append(JNP)
@@ -94,7 +94,16 @@ class Configuration:
             fn = _accelerator_kernel(key.name, key.mode)
         else:
             fn = terms.public_operator(key.name, key.mode)
-        return terms.Candidate(fn, terms.terms_for(key.name, key.mode, key.dtype))
+        rounded = self._is_rounded(key)
+        mode = modes.ROUNDED if rounded else key.mode
+        return terms.Candidate(fn, terms.terms_for(key.name, mode, key.dtype), rounded)
+
+    def _is_rounded(self, key: Key) -> bool:
+        """Whether this runs a correctly rounded kernel, so that one sweep serves every mode."""
+        if key.dtype == "float32" and not _table.OPERATORS[key.name].exact:
+            form = key.mode, self.platform(key), np.dtype(np.float32), fusing.AVAILABLE
+            return bool(dispatch.arithmetic_for(_table.OPERATORS[key.name], *form).owner)
+        return key.mode == modes.ROUNDED
 
     def program(self, key: Key) -> str:
         return fingerprint(self.candidate(key), key.dtype, _table.OPERATORS[key.name].arity)
@@ -124,7 +133,8 @@ def fingerprint(candidate: terms.Candidate, dtype: str, arity: int = 1) -> str:
         text = jax.jit(candidate.fn).lower(*operands).as_text()
     symbols: dict[str, int] = {}
     text = re.sub(r"@[\w.]+", lambda name: f"@{symbols.setdefault(name[0], len(symbols))}", text)
-    return hashlib.sha256(f"{text}{dataclasses.astuple(candidate.terms)}".encode()).hexdigest()[:12]
+    text += f"{dataclasses.astuple(candidate.terms)}{'summed' * candidate.summed}"
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def coverage(key: Key, stride: int = 1, samples: int = SAMPLES) -> str:
@@ -139,6 +149,8 @@ def record(found: tally.Tally, key: Key, program: str, covered: str, cpu: str) -
     """A result as it is stored. `by_binade` is rounded, and lists only where it changes."""
     result = found.result()
     stored = {"program": program, "coverage": covered, "cpu": cpu} | tally.as_json(result)
+    if found.checksum:
+        stored["checksum"] = checksums.spelled(found.checksum)
     if found.worst_others:
         stored["worst_others"] = list(map(judge.short_hex, found.worst_others))
     steps, last = {}, None

@@ -16,7 +16,7 @@ MARKER = "<!-- Everything below is written by `python -m tools.prove`. -->"
 
 Records = dict[Key, Record]
 
-_COLUMNS = (*modes.MODES, *(mode + ACCELERATOR for mode in modes.MODES), JNP)
+_COLUMNS = (*modes.GENERAL_MODES, *(mode + ACCELERATOR for mode in modes.GENERAL_MODES), JNP)
 
 
 def worst(published: dict[Configuration, Records], name: str, dtypes: str, *columns: str) -> str:
@@ -61,7 +61,7 @@ def _title(configuration: Configuration) -> str:
 
 def _row(published: dict[Configuration, Records], name: str) -> list[str]:
     error = functools.partial(worst, published, name)
-    default, portable, fast = modes.MODES
+    default, portable, fast = modes.GENERAL_MODES
     misrounded = [
         record["misrounded"]
         for configuration, records in published.items()

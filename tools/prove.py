@@ -17,6 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import (
     float32_chunks,
     float32_sweep,
@@ -77,9 +78,9 @@ def _sample_share(
 class _Prover:
     """Measures one configuration, with a worker on each core."""
 
-    def __init__(self, stride: int, samples: int) -> None:
+    def __init__(self, stride: int, samples: int, mode: str | None) -> None:
         self.configuration = Configuration.current()
-        self.stride, self.samples = stride, samples
+        self.stride, self.samples, self.mode = stride, samples, mode
         self.cpu = machines.cpu_name()
         self.pool = workers.pool()
 
@@ -106,8 +107,12 @@ class _Prover:
                 proof_records.coverage(key, self.stride, self.samples),
             )
             for key in self.configuration.keys(name, dtype)
+            if self.mode in (None, key.mode)
         }
-        known = {(r["program"], r["coverage"]): r for key, r in earlier.items() if key in jobs}
+        known = {(r["program"], r["coverage"]): r for key, r in earlier.items()}
+        for key, (program, _) in jobs.items():  # A stride never displaces a whole sweep.
+            if (program, proof_records.EVERY_INPUT) in known:
+                jobs[key] = program, proof_records.EVERY_INPUT
         for covered in {covered for _, covered in jobs.values()}:
             new = {job: key for key, job in jobs.items() if job[1] == covered and job not in known}
             tallies = self._tallies(list(new.values())) if new else []
@@ -121,6 +126,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("operators", nargs="*", help="default: all of them")
     add("--dtype", action="append", choices=proof_records.DTYPES, help="repeatable; default: all")
+    add("--mode", choices=modes.MODES, help="default: all")
     add("--stride", type=int, default=1, help="try one bit pattern in this many")
     add("--samples", type=int, default=proof_records.SAMPLES, help="a trial on this many samples")
     add("--no-fma", action="store_true", help="cap an x86 CPU at AVX, which has no FMA")
@@ -140,7 +146,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _prove(args: argparse.Namespace) -> list[str]:
     """Measures what was asked for, and returns a line for each broken bound."""
-    prover = _Prover(args.stride, args.samples)
+    prover = _Prover(args.stride, args.samples, args.mode)
     configuration, folder = prover.configuration, args.data or proof_records.PUBLISHED
     path = configuration.path(folder)
     records = proof_records.load(path)[1] if path.exists() else {}
@@ -149,8 +155,10 @@ def _prove(args: argparse.Namespace) -> list[str]:
         for dtype in args.dtype or proof_records.DTYPES:
             for name in args.operators or _table.IN_ULP:
                 started = time.monotonic()
-                measured = prover.measure(name, dtype, {} if args.again else records)
-                records = {k: r for k, r in records.items() if k[:2] != (name, dtype)} | measured
+                earlier = {k: r for k, r in records.items() if k[:2] == (name, dtype)}
+                measured = prover.measure(name, dtype, {} if args.again else earlier)
+                stale = earlier.keys() - set(configuration.keys(name, dtype))
+                records = {k: r for k, r in records.items() if k not in stale} | measured
                 proof_records.save(folder, configuration, records)
                 print(f"{name} {dtype} ({time.monotonic() - started:.0f} s)")
                 for key, record in measured.items():

@@ -148,3 +148,5 @@ DOUBLE_PAIR = Arithmetic(Pair, _F64, "double_pair", input_bits=53, input_exponen
 
 # The shortcuts of a formula that keeps 3.5 ULP in its result's own type, on any device.
 WITHOUT_SPARE_BITS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
+# For an operator whose correctly rounded kernel costs a CPU at most 3% more than any other.
+ROUNDED_BY_DEFAULT = {DOUBLE: ROUNDING_DOUBLE}

@@ -14,6 +14,7 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._cli import dtypes, plot_files, terminal
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import (
+    checksums,
     float32_sweep,
     judge,
     plot,
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _check_arguments(args: argparse.Namespace, dtype: np.dtype) -> None:
     if _table.operator_named(args.op, _table.UNARY).exact and args.mode:
         raise ValueError(f"{args.op} is exact, and takes no --mode")
+    _table.UNARY[args.op].check_mode(args.mode or modes.DEFAULT_MODE, dtype)
     if dtype == np.float64 and args.stride is not None:
         raise ValueError("float64 is sampled, not swept; use --samples, not --stride")
     if dtype != np.float64 and args.samples is not None:
@@ -65,9 +67,7 @@ def _blaming(spec: str | None) -> Iterator[None]:
         ) from None
 
 
-def _measure(
-    args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype
-) -> tally.SweepResult:
+def _measure(args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype) -> tally.Tally:
     parts = references.resolve(args.op)
     if dtype == np.float32:
         chunks = float32_sweep.plan([candidate], parts, args.stride or 1)
@@ -83,7 +83,7 @@ def _measure(
                 bar.update(size)
     else:
         tallies = sweeps.narrow_tallies([candidate], parts, dtype, args.stride or 1)
-    return tallies[0].result()
+    return tallies[0]
 
 
 def _report(result: tally.SweepResult, coverage: str, limit: float) -> list[str]:
@@ -118,8 +118,10 @@ def main(args: argparse.Namespace) -> int:
         else:
             fn = pkgutil.resolve_name(args.impl)
             judge.evaluate(fn, np.ones(8, dtype), len(references.part_names(args.op)))
-        result = _measure(args, terms.Candidate(fn, conditions), dtype)
+        found = _measure(args, terms.Candidate(fn, conditions, mode == modes.ROUNDED), dtype)
 
+    result = found.result()
+    checksum = checksums.spelled(found.checksum) if mode == modes.ROUNDED else None
     breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
     exhaustive = dtype != np.float64 and (args.stride or 1) == 1
     impl = args.impl or f"jax_ascend_ops:{args.op}"
@@ -128,10 +130,12 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         facts = {"op": args.op, "impl": impl, "dtype": str(dtype), "mode": mode if moded else None}
         facts |= {"platform": platform, "exhaustive": exhaustive, "bound": bound}
+        facts |= {"checksum": checksum} if checksum else {}
         print(json.dumps(facts | {"passed": breach is None} | tally.as_json(result)))
     else:
         partial = "sampled" if dtype == np.float64 else f"stride {args.stride}"
         lines = _report(result, "every input" if exhaustive else partial, conditions.limit)
+        lines += [f"checksum     {checksum}"] if checksum else []
         verdict = f"FAILED: {breach}" if breach else f"passed: the bound is {bound:g} ULP"
         print("\n".join([title, *lines, verdict]))
     if args.plot:

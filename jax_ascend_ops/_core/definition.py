@@ -186,7 +186,9 @@ class Operator(Function):
 
     def check_mode(self, mode: Mode, dtype: npt.DTypeLike) -> None:
         """Raises a ValueError if `mode` cannot give its results in `dtype`."""
-        if mode not in self.modes and not self.exact:
+        if self.exact:
+            return
+        if mode not in self.modes:
             raise modes.refusal(f"{self.name}, which takes more than one argument")
         if not modes.serves(mode, dtype):
             raise modes.refusal(f"{self.name} in {np.dtype(dtype)}, only in float32 or narrower")

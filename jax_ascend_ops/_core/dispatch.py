@@ -59,7 +59,7 @@ def arithmetic_for(
     if mode == modes.ROUNDED and not isinstance(function, Operator):
         mode = modes.DEFAULT_MODE  # A slope promises no more.
     chosen = ARITHMETICS[mode, platform][column]
-    if chosen is GRADUAL_HALF_DOUBLE and jnp.finfo(real).minexp > -126:
+    if chosen is GRADUAL_HALF_DOUBLE and real == np.float16:
         chosen = HALF_DOUBLE  # Its subnormals are normal in float32.
     if real == dtype:  # A complex component is the product of two results, so each must be precise.
         if mode == "high_performance":
@@ -104,6 +104,11 @@ class Kernel:
         it holds some 200 kernels.
         """
         return dataclasses.replace(self, function=function, stored=primal and not self.planned)
+
+    def check_device(self, platform: str) -> None:
+        """Raises a ValueError unless this JAX platform has the float64 that the mode may need."""
+        if self.mode == modes.ROUNDED and platform not in ("cpu", "gpu"):
+            raise modes.refusal(f"{self.function.name} on a TPU, only on a CPU or a GPU")
 
     def is_exact(self, dtype: np.dtype) -> bool:
         """Whether it is a few operations in the operands' own type, with no arithmetic."""

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, compiler, rounding_tables, subnormals
+from jax_ascend_ops._arithmetic import bits, casts, compiler, rounding_tables, subnormals
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.definition import Function
+
+_Result = Number | Scaled | Summed
 
 
 def rounded(function: Function, arithmetic: Arithmetic, *operands: Array) -> Sequence[Array]:
@@ -32,29 +34,42 @@ def _widened(x: Array) -> Array:
     return compiler.opaque(x).astype(np.float32) if x.dtype.itemsize < 4 else x
 
 
+def _converted(function: Function, number: _Result, dtype: np.dtype) -> Array:
+    """The number in `dtype`, or if that is narrow, in a float32 that rounds to it correctly."""
+    if dtype.itemsize >= 4:
+        return number.value.astype(dtype)
+    assert not isinstance(number, Summed)
+    # With so few bits, many an exact result is a tie, as log2(512) is between 8 and 10.
+    return number.for_narrowing(function.ties or dtype.itemsize == 1)
+
+
+def _with_edges(
+    function: Function,
+    arithmetic: Arithmetic,
+    number: _Result,
+    dtype: np.dtype,
+    arguments: Sequence[Array],
+) -> Array:
+    if arithmetic.gradual and function.underflow:
+        signed, edges, where = function.underflow
+        low = where(*arguments) if where else None
+        y = subnormals.narrowed(
+            number.value, lambda y: _converted(function, Plain(y), dtype), signed, low
+        )
+    else:
+        y, edges = _converted(function, number, dtype), function.edges
+    return edges(y, *arguments) if edges else y
+
+
 def _finished(
     function: Function,
     arithmetic: Arithmetic,
-    number: Number | Scaled | Summed,
+    number: _Result,
     x: Array,
     wide: Array,
     arguments: Sequence[Array],
 ) -> Array:
-    a, narrow = arguments[0], x.dtype.itemsize < 4
-    underflow = function.underflow if arithmetic.gradual else None
-
-    def converted(number: Number | Scaled | Summed) -> Array:
-        if narrow and not isinstance(number, Summed):
-            return number.for_narrowing(function.ties)
-        return number.value.astype(x.dtype)
-
-    if underflow:
-        low = underflow.where(a) if underflow.where else None
-        y = subnormals.narrowed(number.value, lambda y: converted(Plain(y)), underflow.signed, low)
-    else:
-        y = converted(number)
-    edges = underflow.edges if underflow else function.edges
-    y = edges(y, *arguments) if edges else y
+    a, y = arguments[0], _with_edges(function, arithmetic, number, x.dtype, arguments)
     for word, patch in rounding_tables.PATCHES.get((function.name, arithmetic.owner), {}).items():
         y = jnp.where(bits.to_bits(a) == np.uint32(word), np.uint32(patch).view(np.float32), y)
     for argument, result, widths in function.specials:
@@ -62,10 +77,10 @@ def _finished(
             y = jnp.where(a == argument, result, y)
     if function.symmetry == "odd":
         y = bits.flip(y, bits.sign_bit(wide))
-    if x.dtype == jnp.bfloat16 and arithmetic.gradual:
-        y = _to_bfloat16_anywhere(y)
+    if arithmetic.gradual and x.dtype.itemsize < 4:
+        y = casts.alike_everywhere(y, x.dtype)
     elif x.dtype == jnp.bfloat16 and arithmetic.roomy and not function.ties:
-        y = _to_bfloat16(y)
+        y = casts.quick_bfloat16(y)
     y = y.astype(x.dtype)
     if function.like_x:
         # As integers, so that no conversion can flush a subnormal.
@@ -74,16 +89,3 @@ def _finished(
         )
         y = bits.from_bits(jnp.where(tiny, bits.to_bits(x), bits.to_bits(y)), x.dtype)
     return y
-
-
-def _to_bfloat16(y: Array) -> Array:
-    """Cheaper than a cast: `y` is never a tie, and a CPU's NaN has no low bits to carry."""
-    rounded = (bits.to_bits(y) + np.uint32(0x8000)) >> np.uint32(16)
-    return bits.from_bits(rounded.astype(np.uint16), jnp.bfloat16)
-
-
-def _to_bfloat16_anywhere(y: Array) -> Array:
-    """A cast that keeps subnormals, which some processors' instruction for it does not."""
-    word = bits.to_bits(jnp.where(jnp.isnan(y), np.nan, y))
-    word += np.uint32(0x7FFF) + (word >> np.uint32(16) & np.uint32(1))
-    return bits.from_bits((word >> np.uint32(16)).astype(np.uint16), jnp.bfloat16)

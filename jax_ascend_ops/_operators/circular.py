@@ -7,6 +7,7 @@ from jax_ascend_ops._arithmetic import complex_plane, sines
 from jax_ascend_ops._arithmetic.precisions import (
     BARE_DOUBLE,
     ROUGH_DOUBLE,
+    ROUNDED_BY_DEFAULT,
     SINGLE,
     SINGLE_ANYWHERE,
 )
@@ -27,6 +28,7 @@ SIN: Operator = Operator(
     symmetry="odd",
     like_x=True,
     shortcuts=_SHORTCUTS,
+    instead=ROUNDED_BY_DEFAULT,
     instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
     typical=(-100, 100),
     fast_limit=short.LIMIT,
@@ -40,6 +42,7 @@ COS: Operator = Operator(
     partials=(lambda at, t: t * -at(SIN),),
     symmetry="even",
     shortcuts=_SHORTCUTS,
+    instead=ROUNDED_BY_DEFAULT,
     instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
     typical=(-100, 100),
     fast_limit=short.LIMIT,

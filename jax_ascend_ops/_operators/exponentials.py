@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, complex_plane, constants, exponential
 from jax_ascend_ops._arithmetic.fits import BARELY, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import ROUNDED_BY_DEFAULT, WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
@@ -72,6 +72,7 @@ EXPM1 = Operator(
     partials=(lambda at, t: t * at(EXP),),
     like_x=True,
     shortcuts=WITHOUT_SPARE_BITS,
+    instead=ROUNDED_BY_DEFAULT,
     typical=(-10, 10),
     stands_for=lax.expm1_p,
 )

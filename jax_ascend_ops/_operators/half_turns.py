@@ -15,6 +15,7 @@ from jax_ascend_ops._arithmetic import (
 from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
+    ROUNDED_BY_DEFAULT,
     SINGLE,
     Arithmetic,
 )
@@ -77,6 +78,7 @@ COSPI: Operator = Operator(
     partials=(lambda at, t: t * at(_COSPI_SLOPE),),
     symmetry="even",
     shortcuts=(SINGLE,),
+    instead=ROUNDED_BY_DEFAULT,
     typical=(-100, 100),
     peak=1.0,
     stands_for=getattr(lax, "cospi_p", None),

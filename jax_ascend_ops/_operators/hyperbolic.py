@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import complex_plane, exponential
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import (
+    ROUNDED_BY_DEFAULT,
     WITHOUT_SPARE_BITS,
     Arithmetic,
 )
@@ -34,6 +35,7 @@ SINH: Operator = Operator(
     symmetry="odd",
     like_x=True,
     shortcuts=WITHOUT_SPARE_BITS,
+    instead=ROUNDED_BY_DEFAULT,
     typical=(-80, 80),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.sinh_p,
@@ -45,6 +47,7 @@ COSH: Operator = Operator(
     partials=(lambda at, t: t * at(SINH),),
     symmetry="even",
     shortcuts=WITHOUT_SPARE_BITS,
+    instead=ROUNDED_BY_DEFAULT,
     typical=(-80, 80),
     scheme=schemes.ScratchChunks(
         ascend=(

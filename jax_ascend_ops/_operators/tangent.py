@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, complex_quotients, sines
 from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, ROUNDED_BY_DEFAULT, Arithmetic
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
@@ -38,6 +38,7 @@ TAN = Operator(
     symmetry="odd",
     like_x=True,
     shortcuts=(ROUGH_DOUBLE,),
+    instead=ROUNDED_BY_DEFAULT,
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     stands_for=lax.tan_p,

@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing import float32_chunks, float32_errors, float32_targets, judge, ulp
+from jax_ascend_ops._testing import (
+    checksums,
+    float32_chunks,
+    float32_errors,
+    float32_targets,
+    judge,
+    ulp,
+)
 from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk, plan
 from jax_ascend_ops._testing.float32_errors import INFINITY, MAGNITUDE, WIDE_VECTORS, Target
 from jax_ascend_ops._testing.float32_targets import for_reducing, shortcut
@@ -55,11 +62,12 @@ class _Runner:
     """
 
     def __init__(self, candidate: Candidate, parts: Sequence[Reference], fused: bool) -> None:
-        (self.fn, self.terms), self.parts, self.tally = candidate, parts, Tally()
+        (self.fn, self.terms, self.summed), self.parts, self.tally = candidate, parts, Tally()
         self.limit = float32_chunks.magnitude_bits(self.terms.limit, -1)
         compiled: Any = functools.partial(
             jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS
         )
+        self.results = compiled(self._results) if fused else self._results
         self.errors = compiled(self._errors) if fused else self._errors
         self.strays = compiled(self._strays) if fused else self._strays
 
@@ -73,7 +81,10 @@ class _Runner:
         return [getattr(part, "symmetry", None) if signs[1:] else None for part in self.parts]
 
     def _errors(self, size: int, signs: Sequence[int], chunk: Any, targets: Any) -> list[Array]:
-        each = zip(self._results(size, signs, chunk), targets, self._symmetries(signs), strict=True)
+        return self._judged(self._results(size, signs, chunk), signs, targets)
+
+    def _judged(self, results: Sequence[Array], signs: Sequence[int], targets: Any) -> list[Array]:
+        each = zip(results, targets, self._symmetries(signs), strict=True)
         return [float32_errors.errors(y, t, self.terms, symmetry) for y, t, symmetry in each]
 
     def _strays(self, size: int, signs: Sequence[int], chunk: Any, lines: Any) -> Array:
@@ -96,7 +107,7 @@ class _Runner:
         if first + BINADE > self.limit + 1 or not all(shortcut(p, chunk) for p in self.parts):
             return False
         ends = np.array([[first | sign, first + BINADE - 1 | sign] for sign in signs], np.int32)
-        x, lines, worst = ends.view(np.float32).ravel(), [], []
+        x, lines, worst, checksum = ends.view(np.float32).ravel(), [], [], 0
         results = judge.evaluate(self.fn, x, len(self.parts))
         for part, symmetry, y in zip(self.parts, self._symmetries(signs), results, strict=True):
             exact = judge.exact_values(part, x)
@@ -112,12 +123,14 @@ class _Runner:
                 return False
             slope = np.int32(slopes != {0})
             lines.append([[start, slope] for start in y.view(np.int32)[::2] - slope * ends[:, 0]])
+            checksum += checksums.of_line(x[::2], y[::2], int(slope)) if self.summed else 0
             worst.append((errors[errors.argmax()], float(x[errors.argmax()])))
         for start in range(first, first + BINADE, _LINE_CHUNK):
             piece = np.array([start, _LINE_CHUNK, 1], np.int32)
             strays = self.strays(_LINE_CHUNK, signs, piece, np.array(lines, np.int32))
             if for_reducing(strays, _LINE_CHUNK).any():
                 return False
+        self.tally.checksum += checksum
         for error, at in worst:
             self.tally.add_counts(np.array([error]), error, BINADE * len(signs))
             self.tally.add_binade(chunk.binade, float(error))
@@ -130,7 +143,13 @@ class _Runner:
             return
         wanted = targets() if judged else [None] * len(self.parts)
         fields, tally = np.array(chunk[:3], np.int32), self.tally
-        for i, errors in enumerate(self.errors(size, chunk.signs, fields, wanted)):
+        if self.summed:  # Stored, so that the very results that are judged are summed.
+            results = self.results(size, chunk.signs, fields)
+            found = self._judged(results, chunk.signs, wanted)
+            tally.checksum += sum(checksums.of_chunk(chunk, y) for y in results)
+        else:
+            found = self.errors(size, chunk.signs, fields, wanted)
+        for i, errors in enumerate(found):
             errors = for_reducing(errors, chunk.length)
             if _record(tally, chunk, errors, chunk.signs, judged):
                 continue

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from jax_ascend_ops._testing import float32_sweep, inputs, judge, references, ulp
+from jax_ascend_ops._testing import checksums, float32_sweep, inputs, judge, references, ulp
 from jax_ascend_ops._testing.references import Reference
 from jax_ascend_ops._testing.tally import SweepResult, Tally
 from jax_ascend_ops._testing.terms import Candidate, Terms
@@ -29,9 +29,10 @@ def tally_inputs(
         judge.errors(ideal.astype(x.dtype), exact, allow_flush=False)
         for ideal, exact in zip(ideals, exacts, strict=True)
     ]
-    for (fn, terms), tally in zip(candidates, tallies, strict=True):
+    for (fn, terms, summed), tally in zip(candidates, tallies, strict=True):
         results = judge.evaluate(fn, x, len(exacts), *others)
         for got, exact, ideal, rounding in zip(results, exacts, ideals, roundings, strict=True):
+            tally.checksum += checksums.of_arrays(x, got) if summed else 0
             # Most results are the ideal ones, whose errors are known already.
             wide, error = ulp.widen(got), rounding.copy()
             odd = np.flatnonzero((wide != ideal) | (wide == 0))

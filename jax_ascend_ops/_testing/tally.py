@@ -63,6 +63,7 @@ class Tally:
         self.over = dict.fromkeys(EDGES, 0)
         self.by_binade: dict[int, float] = {}
         self.asymmetric: int | None = None
+        self.checksum = 0  # Kept only for a candidate that asks.
 
     def add_counts(self, errors: Any, largest: float, weight: int = 1) -> None:
         """Counts NumPy or JAX `errors`, each `weight` times; `largest` is their maximum."""
@@ -96,6 +97,7 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         self.add_worst(other.max_ulp, other.worst_input, *other.worst_others)
         self.count += other.count
+        self.checksum += other.checksum
         for edge, count in other.over.items():
             self.over[edge] += count
         for binade, largest in other.by_binade.items():

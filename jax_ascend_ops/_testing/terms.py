@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._core import lowering
+from jax_ascend_ops._core import lowering, modes
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode, Platform
 from jax_ascend_ops._testing import judge, references, ulp
@@ -45,10 +45,11 @@ class Terms:
 
 
 class Candidate(NamedTuple):
-    """A function to measure, and its terms."""
+    """A function to measure, and its terms. If `summed`, a sweep keeps its results' checksum."""
 
     fn: Callable[[jax.Array], Any]
     terms: Terms = Terms()
+    summed: bool = False
 
 
 def breach(max_ulp: float, worst_input: float, asymmetric: int | None, bound: float) -> str | None:
@@ -66,7 +67,7 @@ def breach(max_ulp: float, worst_input: float, asymmetric: int | None, bound: fl
 def terms_for(name: str, mode: Mode, dtype: npt.DTypeLike, allow_flush: bool = False) -> Terms:
     """The contract's terms for an operator. `allow_flush` accepts zero for any subnormal result."""
     operator = _table.operator_named(name)
-    flushes = allow_flush or references.may_flush(name, dtype)
+    flushes = allow_flush or (mode != modes.ROUNDED and references.may_flush(name, dtype))
     return Terms(flushes, operator.limit(mode), operator.peak)
 
 

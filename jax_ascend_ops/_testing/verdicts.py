@@ -34,6 +34,7 @@ class Rules(NamedTuple):
 
 def contract(operator: Operator, mode: Mode, dtype: np.dtype, allow_flush: bool) -> Rules:
     """What the operator promises on an accelerator."""
+    operator.check_mode(mode, dtype)
     if operator.arity == 1:
         conditions = terms.terms_for(operator.name, mode, dtype, allow_flush)
     else:

@@ -26,6 +26,7 @@ def is_tracing() -> bool:
 
 def bind(kernel: Kernel, *operands: Array) -> Sequence[Array]:
     """The kernel written out for Pallas's compilers; in interpret mode, the primitive as ever."""
+    kernel.check_device(jax.default_backend())
     on_device = functools.partial(kernel.run, "accelerator")
 
     def interpreted(*operands: Array) -> Sequence[Array]:

@@ -18,6 +18,7 @@ Run = Callable[..., Sequence[Array]]
 
 
 def for_default_backend(kernel: Kernel, *operands: Array) -> Sequence[Array]:
+    kernel.check_device(jax.default_backend())
     on_cpu = jax.default_backend() == "cpu"
     if on_cpu:
         compiler.refuse_fast_math()
