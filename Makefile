@@ -28,6 +28,7 @@ accuracy: $(VENV)/ready
 
 tables: $(VENV)/ready
 	$(RUN) tools.generate_tables
+	$(RUN) tools.generate_rounding
 
 wheel: $(VENV)/ready
 	$(RUN) pip wheel --no-deps --wheel-dir dist .

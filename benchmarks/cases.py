@@ -30,7 +30,7 @@ class Case:
         portable_differs = self.dtype != "float64" and jax.default_backend() == "cpu"
         return [
             mode
-            for mode in _table.OPERATORS[self.name].modes
+            for mode in _table.OPERATORS[self.name].modes_for(self.dtype)
             if (mode != "portable" or portable_differs)
             and not (mode == "high_performance" and self.huge)
         ]

@@ -14,6 +14,7 @@ from absl import flags
 
 from benchmarks import cases, timing
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import judge, references
 
 CHOICES = list(_table.OPERATORS)
@@ -73,6 +74,7 @@ def measure(case, size):
     print(f"\n{case.name} of 2^{size.bit_length() - 1} {case.dtype} up to {case.reach:g}")
     for label, candidate in candidates.items():
         against = peers if label in case.modes else []
+        against = [*against, modes.DEFAULT_MODE] if label == modes.ROUNDED else against
         row = vars(case) | {
             "size": size,
             "candidate": label,

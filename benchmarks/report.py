@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks import programs
 from jax_ascend_ops import _table
+from jax_ascend_ops._arithmetic.precisions import ROUNDED_BY_DEFAULT
 from tools import proof_records, proof_report
 from tools.markdown import regenerated, regenerated_within, table
 
@@ -112,6 +113,17 @@ def other_float32_cells():
                 yield case(row), f"{title}, default, against {name}", gain(row, peer)
 
 
+def rounding_cells():
+    for title, rows in reversed(load("float32").items()):
+        for row in rows:
+            if row["candidate"] == "correctly_rounded" and row["reach"] < 1e30:
+                name = f"`{row['name']}`"
+                cost = figure(1 / row["times_faster"]["high_precision"]["median"])
+                same = _table.OPERATORS[row["name"]].instead == ROUNDED_BY_DEFAULT
+                yield name, f"{title}, cost", "same kernel" if same and title != "GPU" else cost
+                yield name, f"{title}, times faster than `jnp`", gain(row, "jnp")
+
+
 def cliff_cells():
     for title, rows in load("cliffs").items():
         for row in rows:
@@ -210,6 +222,10 @@ def page():
         "`jnp`. Its error is from a sample of all inputs, and is huge where it loses a tail or a "
         "subnormal; the next column keeps to the typical inputs on which it is timed.",
         pivot("operator", glance_cells()),
+        "## Correct rounding",
+        'In float32: the time of `"correctly_rounded"` over that of the default mode, and its '
+        "speed beside `jnp`.",
+        pivot("operator", rounding_cells()),
         "## Whole programs",
         f"![Times faster than jnp in whole programs]({CHART.name})",
         "Times faster than `jnp`, with `ops.` typed in, or wrapped in `substitute`:",

@@ -9,7 +9,7 @@ import numpy as np
 
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import inputs, references, terms
+from jax_ascend_ops._testing import inputs, terms
 from tools import proof_records
 
 OPERATORS = _table.OPERATORS
@@ -19,6 +19,7 @@ SINGLE_VALUED = [name for name in ROUNDING if not OPERATORS[name].parts]
 PAIRED = [name for name in _table.IN_ULP if name not in ALL]
 COMPLEX = [name for name in ALL if OPERATORS[name].takes_complex]
 MODES = modes.MODES
+GENERAL_MODES = modes.GENERAL_MODES
 ON_CPU = jax.default_backend() == "cpu"
 
 operator = _table.public_function
@@ -42,7 +43,7 @@ def assert_within_bound(fn, name, mode, x, platform=None):
         name,
         covered(name, mode, x),
         max_ulp=_table.OPERATORS[name].bound(mode, x.dtype, platform),
-        allow_flush=references.may_flush(name, x.dtype),
+        allow_flush=terms.terms_for(name, mode, x.dtype).allow_flush,
     )
 
 

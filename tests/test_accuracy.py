@@ -27,8 +27,9 @@ class BoundTest(parameterized.TestCase):
     def test_bound(self, name, dtype):
         x = support.float32_inputs() if dtype == "float32" else inputs.every_value(dtype)
         # 16-bit types share the fast kernel of float32, and the proof tries it on them.
-        for mode in modes_of(name)[: 3 if dtype == "float32" else 2]:
-            support.assert_within_bound(support.operator(name, mode), name, mode, x)
+        for mode in modes_of(name):
+            if dtype == "float32" or mode != "high_performance":
+                support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
     @parameterized.product(name=["sincos", "cosh", "sinh"], dtype=["bfloat16", "float32"])
     def test_the_accelerators_own_fast_kernels(self, name, dtype):
@@ -66,7 +67,7 @@ class BoundTest(parameterized.TestCase):
         )
         support.assert_within_bound(kernel, name, "portable", inputs.sample(name, 2000))
 
-    @parameterized.product(mode=support.MODES, dtype=[np.float32, np.float64])
+    @parameterized.product(mode=support.GENERAL_MODES, dtype=[np.float32, np.float64])
     def test_sine_and_cosine_never_leave_the_unit_interval(self, mode, dtype):
         peaks = np.arange(1, 2000) * (np.pi / 2) + np.linspace(-3e-4, 3e-4, 41)[:, None]
         huge = np.geomspace(1e6, np.finfo(dtype).max / 2, 50_000)
@@ -93,13 +94,13 @@ class BoundTest(parameterized.TestCase):
     def test_two_operands(self, name, dtype):
         x, other = inputs.operands(name, 8000, dtype)
         exact = judge.exact_values(*references.resolve(name), x, other)
-        for mode in support.MODES:
+        for mode in modes_of(name):
             (got,) = judge.evaluate(support.operator(name, mode), x, 1, other)
             error = judge.errors(got, exact, references.may_flush(name, dtype))
             bound = support.OPERATORS[name].bound(mode, dtype, jax.default_backend())
             self.assertLessEqual(error.max(), bound, (x[error.argmax()], other[error.argmax()]))
 
-    @parameterized.product(mode=support.MODES, dtype=["float32", "float64"])
+    @parameterized.product(mode=support.GENERAL_MODES, dtype=["float32", "float64"])
     def test_powers_of_two_are_exact(self, mode, dtype):
         info = np.finfo(dtype)
         k = np.arange(info.minexp - info.nmant, info.maxexp)
@@ -112,8 +113,8 @@ class BoundTest(parameterized.TestCase):
     def test_a_damaged_coefficient_is_caught(self):
         true_terms = fits.coefficients
 
-        def damaged_terms(fit, grade):
-            first, second, *rest = true_terms(fit, grade)
+        def damaged_terms(*key):
+            first, second, *rest = true_terms(*key)
             return (first, second * (1 + Fraction(1, 2**27)), *rest)
 
         def worst():
@@ -148,7 +149,7 @@ class KnownValueTest(parameterized.TestCase):
             y = getattr(ops, name)(np.array(x, dtype))
         self.assertEqual(support.bit_patterns(y), support.bit_patterns(np.array(expected, dtype)))
 
-    @parameterized.product(mode=support.MODES, dtype=["bfloat16", "float32", "float64"])
+    @parameterized.product(mode=support.GENERAL_MODES, dtype=["bfloat16", "float32", "float64"])
     def test_exact_points(self, mode, dtype):
         def check(fn, x, expected):
             y = fn(np.array(x, dtype))

@@ -58,9 +58,11 @@ class ArgumentTest(parameterized.TestCase):
         fn, x = support.operator("sincos", mode), RNG.uniform(0, 1e4, 4096)
         with jax.enable_x64(True):
             result = jax.jit(lambda x: fn(x.astype(np.float32)))(x)
-            scaled = jax.jit(lambda x: fn(30.1 * x))(x)
         check(result, "sincos", mode, x.astype(np.float32))
-        check(scaled, "sincos", mode, 30.1 * x)
+        if mode in support.GENERAL_MODES:
+            with jax.enable_x64(True):
+                scaled = jax.jit(lambda x: fn(30.1 * x))(x)
+            check(scaled, "sincos", mode, 30.1 * x)
 
 
 class ResultTest(parameterized.TestCase):

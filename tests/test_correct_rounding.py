@@ -95,6 +95,23 @@ class RoundingTest(parameterized.TestCase):
             with self.subTest(x.dtype.name):
                 assert_rounded(name, x, y)
 
+    def test_substitute_shares_a_reduction_and_keeps_the_rounding(self):
+        def both(x, first):
+            return jnp.where(first, jnp.sin(x), jnp.cos(x)), jnp.sin(x), jnp.cos(x)
+
+        x = hardest("sincos")
+        for fn in (both, lambda *arguments: both(*arguments)[:1]):
+            cosine, *stored = ops.substitute(fn, mode=MODE)(x, np.zeros(x.size, bool))
+            assert_rounded("cos", x, cosine)
+            if stored:
+                assert_rounded("sincos", x, stored)
+
+    @parameterized.parameters(*support.ROUNDING)
+    def test_in_a_chips_blocks_and_beside_a_derivative(self, name):
+        x = np.resize(hardest(name), 3000)
+        operator = support.operator(name, MODE, soc="Ascend310P1")
+        assert_rounded(name, x, jax.jit(lambda x: jax.jvp(operator, (x,), (x,))[0])(x))
+
     def test_a_lost_patch_is_caught(self):
         name = "acos"
         x, kernel = hardest(name), terms.kernel_of(name, MODE, "cpu", written_out=True)
@@ -137,6 +154,10 @@ class RefusalTest(parameterized.TestCase):
     def test_two_arguments(self, name):
         with self.assertRaisesRegex(ValueError, f"{name}.*more than one argument; {OTHERS}"):
             support.operator(name, MODE)(np.float32(1), np.float32(2))
+
+    def test_a_rotary_table(self):
+        with self.assertRaisesRegex(ValueError, OTHERS):
+            ops.rotary_table(np.arange(4), 8, mode=MODE)
 
     def test_substitute_replaces_what_it_can_and_lists_the_rest(self):
         def program(x, wide):

@@ -85,7 +85,7 @@ class FirstDerivativeTest(parameterized.TestCase):
         x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
         for result, exact in enumerate(exact_pairs(name, [x], [0])):
-            for mode in operator.modes[:: {"float16": 3, "float32": 1, "float64": 2}[dtype]]:
+            for mode in operator.modes[:: {"float16": 4, "float32": 1, "float64": 2}[dtype]]:
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), 0, result, [x])
                     slope = np.asarray(jax.jit(derivative(fn))(x))
@@ -106,7 +106,7 @@ class FirstDerivativeTest(parameterized.TestCase):
         xs = list(xs[:, inside & (xs[0] > support.OPERATORS[name].domain[0])][:, ::2])
         for i in range(2):
             (exact,) = exact_pairs(name, xs, [i])
-            for mode in support.MODES[:: 1 if dtype == "float32" else 2]:
+            for mode in support.GENERAL_MODES[:: 1 if dtype == "float32" else 2]:
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), i, 0, xs)
                     slope = jax.jit(derivative(fn))(xs[i])

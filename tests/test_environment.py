@@ -49,7 +49,7 @@ class FlagTest(absltest.TestCase):
         script = (
             "from tests import support as s\n"
             "for name in s.ALL:\n"
-            "  for mode in s.OPERATORS[name].modes[-1:]:\n"
+            "  for mode in s.OPERATORS[name].modes[-2:]:\n"
             "    x = s.np.append(s.float32_inputs()[::41], s.np.float32(['nan', 'inf', '-inf']))\n"
             "    s.assert_within_bound(s.operator(name, mode), name, mode, x)"
         )

@@ -9,7 +9,9 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
-from jax_ascend_ops._testing import references, terms
+from jax_ascend_ops._core import modes
+from jax_ascend_ops._testing import checksums, float32_sweep, references, terms
+from tests import support
 from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
 
@@ -48,6 +50,15 @@ class PublishedTest(parameterized.TestCase):
             )
         ]
         self.assertNotEmpty(complete, "run make accuracy")
+
+    @parameterized.parameters(*support.ROUNDING)
+    def test_correct_rounding_is_proven_on_both_versions_with_and_without_fma(self, name):
+        cpus = [each for each in PUBLISHED if each.on_cpu]
+        self.assertCountEqual([each.max_isa for each in cpus], [None, None, "AVX", "AVX"])
+        for dtype in ("float32", "float16", "bfloat16"):
+            records = [PUBLISHED[each][Key(name, dtype, modes.ROUNDED)] for each in cpus]
+            facts = {(r["coverage"], r["misrounded"], r["checksum"]) for r in records}
+            self.assertEqual(facts, {(proof_records.EVERY_INPUT, 0, records[0]["checksum"])})
 
     def test_an_exhaustive_record_counts_every_input(self):
         for records in PUBLISHED.values():
@@ -101,6 +112,30 @@ class BiteTest(parameterized.TestCase):
         records = {Key("cos", "float32", "portable"): {"coverage": "stride 3", "max_ulp": 1}}
         with self.assertRaisesRegex(ValueError, "stride 3"):
             proof_report.page({Configuration("cpu", "0"): records})
+
+    @parameterized.parameters(
+        ("sin", 2.0**-60, 2.0**-59, 1),  # A whole binade, whose results lie on a line.
+        ("log", -2.0, -1.0, 1),  # And one of NaN.
+        ("sincos", -3.0, 5.0, 99_991),
+    )
+    def test_a_sweeps_checksum_is_the_sum_that_the_manual_defines(self, name, low, high, stride):
+        candidate = terms.Candidate(terms.public_operator(name, modes.ROUNDED), summed=True)
+        parts = references.resolve(name)
+        chunks = float32_sweep.plan([candidate], parts, stride, (low, high))
+        words = [(c.first + c.step * np.arange(c.length)) | c.signs[0] for c in chunks]
+        x = np.concatenate(words).astype(np.uint32)
+        total = 0
+        for y in map(np.asarray, jax.tree.leaves(candidate.fn(x.view(np.float32)))):
+            y = np.where(np.isnan(y), np.uint32(2**32 - 1), y.view(np.uint32))
+            total += int(((2 * x.astype(np.uint64) + 1) * y).sum())
+        (tally,) = float32_sweep.run([candidate], parts, chunks)
+        self.assertEqual(checksums.spelled(tally.checksum), f"{total % 2**64:016x}")
+
+    def test_checksums_that_differ_cannot_be_published(self):
+        key = Key("cos", "float32", modes.ROUNDED)
+        spoiled = {key: proof_records.newest(PUBLISHED)[1][key] | {"checksum": "0"}}
+        with self.assertRaisesRegex(ValueError, "checksums of cos"):
+            proof_report.page(PUBLISHED | {Configuration("cpu", "0"): spoiled})
 
     def test_a_changed_constant_changes_the_fingerprint(self):
         def fingerprint(c):

@@ -57,7 +57,7 @@ class AccuracyTest(parameterized.TestCase):
             ("bfloat16", "float32"),
             ("int8", "float16"),
         ],
-        mode=support.MODES,
+        mode=support.GENERAL_MODES,
     )
     def test_float32(self, dtypes, mode):
         a, b = factors(*map(jnp.dtype, dtypes))
@@ -77,7 +77,7 @@ class AccuracyTest(parameterized.TestCase):
         self.assertEqual(results[0].dtype, np.float64)
         self.assertLessEqual(worst_error(results, a, b), 2e-16)
 
-    @parameterized.parameters(*support.MODES)
+    @parameterized.parameters(*support.GENERAL_MODES)
     def test_a_traced_position_and_a_closed_over_frequency(self, mode):
         positions = np.array([1048575, 2**24 + 1, 2**31 - 1], np.int32)
         for frequency in (0.8659643233600653, np.float32(0.86596435)):
@@ -85,7 +85,7 @@ class AccuracyTest(parameterized.TestCase):
             self.assertLess(worst_error(results, positions, np.full(3, frequency)), 1e-7)
         self.assertAlmostEqual(results[1][0], 0.09017569, delta=1e-7)
 
-    @parameterized.product(mode=support.MODES, dtype=["float32", "float64"])
+    @parameterized.product(mode=support.GENERAL_MODES, dtype=["float32", "float64"])
     def test_special_and_huge_products(self, mode, dtype):
         largest = np.finfo(dtype).max
         a = np.array([0, -0.0, 0, 1e-10, np.inf, np.inf, np.nan, 1], dtype)

@@ -61,7 +61,7 @@ class PromotionTest(parameterized.TestCase):
             x, n = jnp.asarray(np.float64([1e10 + 1])), jnp.asarray(np.int64([1048575]))
         np.testing.assert_allclose(ops.cos(x), np.cos(1e10 + 1), rtol=1e-15)
         self.assertEqual(ops.square(n).tolist(), [1048575**2])
-        for mode in support.MODES:
+        for mode in support.GENERAL_MODES:
             sines = [ops.sincos_product(a, 0.125, mode=mode)[0] for a in (x, n)]
             np.testing.assert_allclose(sines, np.sin([[(1e10 + 1) / 8], [1048575 / 8]]), atol=1e-7)
 

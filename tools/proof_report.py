@@ -86,18 +86,33 @@ def _source(configuration: Configuration, records: Records) -> list[str]:
         if record["coverage"] != proof_records.coverage(key) and not configuration.max_isa:
             raise ValueError(f"{key} covers only {record['coverage']}, so cannot be published")
     path = configuration.path(proof_records.PUBLISHED).relative_to(PAGE.parent).as_posix()
-    lacking = [
-        name for name in _table.IN_ULP if Key(name, "float32", modes.DEFAULT_MODE) not in records
-    ]
-    swept = (
-        r for k, r in records.items() if k.dtype == "float32" and not k.sampled and k.column != JNP
-    )
-    return [
-        f"[{_title(configuration)}]({path})",
-        "; ".join(sorted({record["cpu"] for record in records.values()})),
-        "all but " + ", ".join(f"`{name}`" for name in lacking) if lacking else "all",
-        "; ".join(sorted({record["coverage"] for record in swept})),
-    ]
+
+    def swept(rounded: bool) -> str:
+        coverages = {
+            record["coverage"]
+            for key, record in records.items()
+            if key.dtype == "float32" and not key.sampled and key.column != JNP
+            if (key.column == modes.ROUNDED) == rounded and (rounded or "checksum" not in record)
+        }
+        return "; ".join(sorted(coverages)) or "–"
+
+    machines = "; ".join(sorted({record["cpu"] for record in records.values()}))
+    return [f"[{_title(configuration)}]({path})", machines, swept(True), swept(False)]
+
+
+def _checksum(published: dict[Configuration, Records], name: str, dtype: str) -> str:
+    key = Key(name, dtype, modes.ROUNDED)
+    found = {records[key]["checksum"] for records in published.values() if key in records}
+    if len(found) > 1:
+        raise ValueError(f"the checksums of {name} in {dtype} differ between configurations")
+    return f"`{found.pop()}`" if found else "–"
+
+
+def _checksums(published: dict[Configuration, Records]) -> str:
+    dtypes = [dtype for dtype in proof_records.DTYPES if modes.serves(modes.ROUNDED, dtype)]
+    names = [name for name, operator in _table.UNARY.items() if modes.ROUNDED in operator.modes]
+    rows = ([f"`{n}`", *(_checksum(published, n, dtype) for dtype in dtypes)] for n in names)
+    return table(["operator", *dtypes], rows)
 
 
 def page(published: dict[Configuration, Records]) -> str:
@@ -106,10 +121,14 @@ def page(published: dict[Configuration, Records]) -> str:
     blocks = [
         table([*header, "float64", "float64 fast"], (_row(published, n) for n in _table.IN_ULP)),
         table(
-            ["records", "machine", "operators", "float32 inputs"],
+            ["records", "machine", "float32, correctly rounded", "float32, other modes"],
             (_source(*each) for each in published.items()),
         ),
         f"![Largest float32 error in each binade]({PLOT.name})",
+        "## Checksums",
+        'In `"correctly_rounded"`, every record above has no misrounded result, and these '
+        "[checksums](reproducibility.md#checking-a-device).",
+        _checksums(published),
     ]
     return regenerated(PAGE, MARKER, blocks)
 

@@ -43,6 +43,8 @@ def part(joint: Operator, index: int) -> Operator:
     """
 
     def formula(arithmetic: Arithmetic, _: Any, *operands: Array) -> Sequence[Array]:
+        if arithmetic.owner:  # Correct rounding takes the coefficients of the whole.
+            arithmetic = dataclasses.replace(arithmetic, owner=joint.name)
         return [rounding.rounded(joint, arithmetic, *operands)[index]]
 
     own = joint.parts[index]

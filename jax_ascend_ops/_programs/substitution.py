@@ -44,7 +44,7 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
 
     Args:
       fn: A function that JAX can trace. It may take and return any pytrees.
-      mode: The mode of every operator that is put in.
+      mode: The mode of every operator that is put in. What it cannot serve stays JAX's.
       only: The names of the operators to put in; by default, all that stand for a JAX primitive.
     """
     tracing.check_callable("substitute", fn)
