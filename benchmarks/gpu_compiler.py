@@ -40,13 +40,21 @@ def _run(tool, *arguments):
     return subprocess.run([path, *arguments], check=True, capture_output=True, text=True).stdout
 
 
-def machine_code(function, *arguments):
-    """The H100 instructions of a program that is one kernel."""
+def ptx(function, *arguments):
+    """The virtual instructions of a program that is one kernel."""
     with tempfile.TemporaryDirectory() as folder:
         program = compiled(function, *arguments, xla_dump_to=folder, xla_dump_emitter_re="ptx")
         serialize_executable.serialize(program)  # Only this makes XLA write the PTX.
-        (ptx,) = (p for p in pathlib.Path(folder).glob("*.ptx") if ".entry" in p.read_text())
-        _run("ptxas", "-arch=sm_90a", ptx, "-o", f"{folder}/kernel.cubin")
+        texts = (path.read_text() for path in pathlib.Path(folder).glob("*.ptx"))
+        (text,) = (text for text in texts if ".entry" in text)
+    return text
+
+
+def machine_code(function, *arguments):
+    """The H100's own instructions for the same."""
+    with tempfile.TemporaryDirectory() as folder:
+        pathlib.Path(folder, "kernel.ptx").write_text(ptx(function, *arguments))
+        _run("ptxas", "-arch=sm_90a", f"{folder}/kernel.ptx", "-o", f"{folder}/kernel.cubin")
         listing = _run("nvdisasm", "-c", f"{folder}/kernel.cubin")
     return re.findall(r"/\*[0-9a-f]{4}\*/\s+(?:@!?U?P\d\s+)?(?!NOP)([A-Z].*?) *;", listing)
 

@@ -1,5 +1,6 @@
 """Counts each default float32 kernel's H100 instructions: python -m benchmarks.gpu_model.
 
+It fails if a correctly rounded kernel holds an instruction that approximates, or flushes.
 It needs the `gpu-model` extra and no GPU. Run it with JAX_PLATFORMS=cpu.
 """
 
@@ -13,11 +14,20 @@ import numpy as np
 import jax_ascend_ops as ops
 from benchmarks import gpu_compiler, programs, timing
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
+
+
+def check_rounding(name, x):
+    text = gpu_compiler.ptx(_table.public_function(name, modes.ROUNDED), x)
+    if found := re.findall(r"\w[\w.]*\.(?:approx|full|ftz)[\w.]*", text):
+        raise SystemExit(f"{name} cannot round correctly with {', '.join(sorted(set(found)))}")
 
 
 def measure_all():
     x = jax.ShapeDtypeStruct((2**22,), np.float32)
     for name, operator in _table.OPERATORS.items():
+        if modes.ROUNDED in operator.modes:
+            check_rounding(name, x)
         total, integer = gpu_compiler.instruction_counts(
             _table.public_function(name), *[x] * operator.arity
         )

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from absl.testing import absltest, parameterized
 
 from tests.command_line import run
+from tools import proof_records
 
 QUICK = "--stride=1048577"
 
@@ -40,6 +41,17 @@ class AccuracyTest(parameterized.TestCase):
         self.assertEqual(status, 0, out)
         self.assertIn(coverage, out)
 
+    def test_correct_rounding_prints_the_published_checksum(self):
+        _, records = proof_records.newest(proof_records.load_published())
+        checksum = records["exp", "bfloat16", "correctly_rounded"]["checksum"]
+        flags = "exp", "--dtype=bfloat16", "--mode=correctly_rounded"
+        self.assertIn(f"checksum     {checksum}\npassed", accuracy(*flags)[1])
+        self.assertEqual(json.loads(accuracy(*flags, "--json")[1])["checksum"], checksum)
+
+    def test_correct_rounding_allows_no_flushed_result(self):
+        flags = "--dtype=bfloat16", "--mode=correctly_rounded", "--impl=jax_ascend_ops:exp"
+        self.assertEqual(accuracy("exp", *flags)[0], 1)
+
     def test_another_function_fails_with_its_worst_input(self):
         impl = f"--impl={__name__}:lopsided_trunc"
         status, out, _ = accuracy("trunc", impl, "--stride=1048576")
@@ -62,6 +74,7 @@ class AccuracyTest(parameterized.TestCase):
         (["cos", "--mode=fast"], "high_performance"),
         (["trunc", "--mode=portable"], "takes no --mode"),
         (["cos", "--dtype=complex64"], "choose from float64"),
+        (["cos", "--mode=correctly_rounded", "--dtype=float64"], "choose from 'high_precision'"),
         (["cos", "--stride=0"], "at least 1"),
         (["cos", "--dtype=float64", "--stride=3"], "use --samples"),
         (["cos", "--samples=3"], "use --stride"),
