@@ -76,6 +76,9 @@ class Configuration:
         columns: list[str] = list(operator.modes_for(dtype))
         if self.on_cpu and dtype == "float32" and not operator.exact:
             columns += [mode + ACCELERATOR for mode in modes.GENERAL_MODES]
+            # Where jax has no `fma`, a GPU runs the very kernel that a CPU without one does.
+            if modes.ROUNDED in operator.modes and fusing.AVAILABLE and not self.max_isa:
+                columns.append(modes.ROUNDED + ACCELERATOR)
         # The docs compare with the newest jax only.
         if peers.peer(name) and dtype == "float32" and fusing.AVAILABLE and not self.max_isa:
             columns.append(JNP)

@@ -92,7 +92,7 @@ def _source(configuration: Configuration, records: Records) -> list[str]:
             record["coverage"]
             for key, record in records.items()
             if key.dtype == "float32" and not key.sampled and key.column != JNP
-            if (key.column == modes.ROUNDED) == rounded and (rounded or "checksum" not in record)
+            if (key.mode == modes.ROUNDED) == rounded and (rounded or "checksum" not in record)
         }
         return "; ".join(sorted(coverages)) or "–"
 
@@ -101,8 +101,8 @@ def _source(configuration: Configuration, records: Records) -> list[str]:
 
 
 def _checksum(published: dict[Configuration, Records], name: str, dtype: str) -> str:
-    key = Key(name, dtype, modes.ROUNDED)
-    found = {records[key]["checksum"] for records in published.values() if key in records}
+    keys = [Key(name, dtype, modes.ROUNDED + suffix) for suffix in ("", ACCELERATOR)]
+    found = {records[k]["checksum"] for records in published.values() for k in keys if k in records}
     if len(found) > 1:
         raise ValueError(f"the checksums of {name} in {dtype} differ between configurations")
     return f"`{found.pop()}`" if found else "–"
