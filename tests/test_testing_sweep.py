@@ -10,7 +10,14 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from jax_ascend_ops import testing
-from jax_ascend_ops._testing import float32_errors, float32_sweep, judge, references, ulp
+from jax_ascend_ops._testing import (
+    float32_errors,
+    float32_sweep,
+    float32_targets,
+    judge,
+    references,
+    ulp,
+)
 from jax_ascend_ops._testing.terms import Candidate, Terms
 
 STRIDE = 1 << 20
@@ -89,7 +96,7 @@ class SweepTest(parameterized.TestCase):
         fn = spoiled(jax.jit(jnp.tanh), -2.5, 3)
         for options in ({"stride": STRIDE}, {"low": 64, "high": 128}):
             expected = testing.sweep(fn, "tanh", **options)
-            with mock.patch.object(float32_sweep, "on_cpu", return_value=False):
+            with mock.patch.object(float32_targets, "on_cpu", return_value=False):
                 self.assertEqual(testing.sweep(fn, "tanh", **options), expected)
 
     @parameterized.parameters(1, STRIDE + 1, 2**40)

@@ -33,9 +33,10 @@ def of_arrays(x: np.ndarray, y: np.ndarray) -> int:
 def _on_device(y: Array, chunk: Array, signs: tuple[int, ...]) -> Array:
     size = y.size // len(signs)
     x = jnp.stack([float32_chunks.inputs(chunk, size, sign) for sign in signs])
-    weights = jnp.where(jnp.arange(size) < chunk[1], 2 * compiler.words(x).astype("u8") + 1, 0)
+    counted = jnp.arange(size, dtype=chunk.dtype) < chunk[1]
+    weights = jnp.where(counted, 2 * compiler.words(x).astype("u8") + 1, 0)
     words = jnp.where(jnp.isnan(y), np.uint32(2**32 - 1), compiler.words(y))
-    return (weights * words.reshape(x.shape)).sum()
+    return (weights * words.astype("u8").reshape(x.shape)).sum()
 
 
 def of_chunk(chunk: Chunk, y: Array) -> int:
