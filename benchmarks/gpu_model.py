@@ -25,9 +25,9 @@ def check_rounding(name, x):
 
 def measure_all():
     x = jax.ShapeDtypeStruct((2**22,), np.float32)
+    for name in _table.ROUNDABLE:
+        check_rounding(name, x)
     for name, operator in _table.OPERATORS.items():
-        if modes.ROUNDED in operator.modes:
-            check_rounding(name, x)
         total, integer = gpu_compiler.instruction_counts(
             _table.public_function(name), *[x] * operator.arity
         )

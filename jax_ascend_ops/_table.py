@@ -6,7 +6,7 @@ from typing import Any
 
 from jax_ascend_ops import _operators
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.modes import DEFAULT_MODE, ROUNDED, Mode
 
 _FUNCTIONS = {
     operator: function
@@ -18,6 +18,8 @@ OPERATORS: dict[str, Operator] = dict(sorted((operator.name, operator) for opera
 UNARY = {name: operator for name, operator in OPERATORS.items() if operator.arity == 1}
 # Those whose bounds are in ULP.
 IN_ULP = {name: operator for name, operator in OPERATORS.items() if not operator.absolute}
+# Those that have a correctly rounded kernel.
+ROUNDABLE = {name: operator for name, operator in OPERATORS.items() if ROUNDED in operator.modes}
 
 
 def operator_named(name: str, choices: dict[str, Operator] = OPERATORS) -> Operator:

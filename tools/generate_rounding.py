@@ -144,7 +144,7 @@ def _source(polynomials, patches):
 
 
 def main(names):
-    known = [name for name, each in _table.OPERATORS.items() if modes.ROUNDED in each.modes]
+    known = _table.ROUNDABLE
     if unknown := set(names) - set(known):
         raise SystemExit(f"cannot fit {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     groups = {TOGETHER if name in TOGETHER else (name,) for name in names or known}

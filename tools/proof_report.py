@@ -110,8 +110,7 @@ def _checksum(published: dict[Configuration, Records], name: str, dtype: str) ->
 
 def _checksums(published: dict[Configuration, Records]) -> str:
     dtypes = [dtype for dtype in proof_records.DTYPES if modes.serves(modes.ROUNDED, dtype)]
-    names = [name for name, operator in _table.UNARY.items() if modes.ROUNDED in operator.modes]
-    rows = ([f"`{n}`", *(_checksum(published, n, dtype) for dtype in dtypes)] for n in names)
+    rows = ([f"`{n}`", *(_checksum(published, n, t) for t in dtypes)] for n in _table.ROUNDABLE)
     return table(["operator", *dtypes], rows)
 
 
