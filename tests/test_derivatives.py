@@ -84,8 +84,13 @@ class FirstDerivativeTest(parameterized.TestCase):
         facts = known.KNOWN[operator.results[0].name]
         x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
+        wanted = {
+            "float16": ["high_precision"],
+            "float32": support.MODES,
+            "float64": ["high_precision", "high_performance"],
+        }[dtype]
         for result, exact in enumerate(exact_pairs(name, [x], [0])):
-            for mode in operator.modes[:: {"float16": 4, "float32": 1, "float64": 2}[dtype]]:
+            for mode in (mode for mode in operator.modes if mode in wanted):
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), 0, result, [x])
                     slope = np.asarray(jax.jit(derivative(fn))(x))
