@@ -5,8 +5,8 @@ import signal
 
 def run() -> int:
     # Until the command has its own handling, Ctrl-C ends it without a traceback.
-    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     from jax_ascend_ops import _cli
 
-    signal.signal(signal.SIGINT, usual)
     return _cli.run()

@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import signal
-import subprocess
 import sys
 import time
 import tracemalloc
@@ -19,13 +18,7 @@ from jax_ascend_ops._cli import accuracy, array_files, check
 from jax_ascend_ops._testing import recipe
 from tests.command_line import CommandTest, run
 
-ROOT = Path(__file__).parents[1]
 FLAGS = "--dtype=half\n--soc=Ascend950\n"
-MODULE = (
-    "import runpy, sys; from absl import flags; import jax_ascend_ops._cli;"
-    "assert not list(flags.FLAGS) and 'matplotlib' not in sys.modules;"
-    "runpy.run_module('jax_ascend_ops', run_name='__main__')"
-)
 
 
 class FlagFileTest(CommandTest):
@@ -96,19 +89,6 @@ class EndingTest(CommandTest):
             status, _, err = run("plan", "cos", "9")
         self.assertEqual(status, 3)
         self.assertIn("RuntimeError: a bug", err)
-
-    def start(self, command):
-        """As a module, with buffered output; it must load no global flags and no extras."""
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
-        process = subprocess.Popen(
-            [sys.executable, "-c", MODULE, *command.split()],
-            env=environment | {"JAX_PLATFORMS": "cpu"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-        self.enter_context(process)
-        self.addCleanup(process.kill)
-        return process
 
     def test_a_closed_pipe_is_silent(self):
         process = self.start("plan cos 9")

@@ -8,7 +8,6 @@ dispatcher says how to install one that is missing.
 """
 
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from typing import NoReturn
 from absl import flags
 from absl.flags import argparse_flags
 
-from jax_ascend_ops._cli import accuracy, check, flag_files, generate, plan, terminal
+from jax_ascend_ops._cli import accuracy, check, flag_files, generate, plan, signals, terminal
 
 _SUBCOMMANDS = {
     "plan": plan,
@@ -30,9 +29,7 @@ _TOOLS = ("gmpy2", "matplotlib", "tqdm")
 
 _BAD_INPUT = 2
 _OUR_FAULT = 3  # Python's own status for a crash is 1, which here means a failed check.
-_INTERRUPTED = 130  # These three are what a shell reports for SIGINT, SIGPIPE and SIGTERM.
-_PIPE_CLOSED = 141
-_TERMINATED = 143
+_PIPE_CLOSED = 141  # What a shell reports for SIGPIPE.
 
 
 class _Parser(argparse_flags.ArgumentParser):
@@ -77,10 +74,14 @@ def _complain(message: str, status: int) -> int:
     return status
 
 
+def _interrupted() -> int:
+    return _complain("interrupted", signals.INTERRUPTED)
+
+
 def run(argv: Sequence[str] | None = None) -> int:
     """Runs the command on `argv` (by default, the process's) and returns its exit status."""
-    if argv is None:  # The process is ours. Unwinding removes unfinished files; dying would not.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    if argv is None:  # The process is ours.
+        signals.take_over(_interrupted)
     try:
         try:
             return _dispatch(sys.argv[1:] if argv is None else argv)
@@ -90,7 +91,7 @@ def run(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except KeyboardInterrupt:
-        return _complain("interrupted", _INTERRUPTED)
+        return _interrupted()
     except (ValueError, OSError, flags.Error) as error:
         return _complain(str(error), _BAD_INPUT)
     except Exception as error:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._cli import array_files, dtypes, shapes, terminal
+from jax_ascend_ops._cli import array_files, dtypes, shapes, signals, terminal
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._testing import chosen_cases, golden, recipe
 
@@ -57,13 +57,18 @@ def _check_room(folder: pathlib.Path, needed: int) -> None:
 @contextlib.contextmanager
 def _staged(paths: list[pathlib.Path], force: bool) -> Iterator[list[BinaryIO]]:
     """Open files that take the names in `paths` only when all of them are complete."""
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=paths[0].parent) as stage:
-        drafts = [pathlib.Path(stage, path.name) for path in paths]
-        with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(draft.open("wb")) for draft in drafts]
+    with contextlib.ExitStack() as stack:
+        with signals.held():
+            stage = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=paths[0].parent)
+            stack.enter_context(signals.tidying(stage.cleanup))
+        drafts = [pathlib.Path(stage.name, path.name) for path in paths]
+        files = contextlib.ExitStack()
+        with signals.tidying(files.close):
+            yield [files.enter_context(draft.open("wb")) for draft in drafts]
         _check_vacant(paths, force)  # Again, since the work may have taken minutes.
-        for draft, path in zip(drafts, paths, strict=True):
-            draft.replace(path)
+        with signals.held():
+            for draft, path in zip(drafts, paths, strict=True):
+                draft.replace(path)
 
 
 def _next_step(operator: Operator, inputs: list[pathlib.Path], dtype: np.dtype) -> str:

@@ -5,6 +5,7 @@ import os
 import pathlib
 from typing import Any
 
+from jax_ascend_ops._cli import signals
 from jax_ascend_ops._testing import plot
 
 
@@ -17,18 +18,21 @@ def check(path: pathlib.Path) -> None:
         raise ValueError(f"--plot must end in one of .{', .'.join(formats)}, unlike {path}")
     _rendered(figure, path)
     existed = path.exists()
-    try:
-        path.open("ab").close()
-    except OSError as error:
-        raise ValueError(
-            f"--plot must name a file that can be written, in a folder that exists: {error}"
-        ) from None
-    if not existed:
-        os.unlink(path.resolve())
+    with signals.held():
+        try:
+            path.open("ab").close()
+        except OSError as error:
+            raise ValueError(
+                f"--plot must name a file that can be written, in a folder that exists: {error}"
+            ) from None
+        if not existed:
+            os.unlink(path.resolve())
 
 
 def save(figure: Any, path: pathlib.Path) -> None:
-    path.write_bytes(_rendered(figure, path))
+    content = _rendered(figure, path)
+    with signals.held():
+        path.write_bytes(content)
 
 
 def _rendered(figure: Any, path: pathlib.Path) -> bytes:

@@ -1,7 +1,10 @@
 """What every subcommand shows its user in the same way."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+from jax_ascend_ops._cli import signals
 from jax_ascend_ops._testing import extras
 
 PROGRAM = "jax-ascend-ops"
@@ -19,8 +22,11 @@ def require_tools(*, reference: bool = True) -> None:
         extras.require("gmpy2", "the precise reference")
 
 
-def progress(label: str, total: int) -> Any:
+@contextlib.contextmanager
+def progress(label: str, total: int) -> Iterator[Any]:
     """A progress bar on stderr, drawn only if that is a terminal."""
-    return extras.require("tqdm", "the progress bar").tqdm(
+    bar = extras.require("tqdm", "the progress bar").tqdm(
         desc=printable(label), total=total, unit="", unit_scale=True, leave=False, disable=None
     )
+    with signals.tidying(bar.close):
+        yield bar
