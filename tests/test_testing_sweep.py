@@ -62,6 +62,14 @@ class SweepTest(parameterized.TestCase):
         )
         self.assertEqual({e: error for e, error in result.by_binade.items() if error}, {1: 3})
 
+    @parameterized.parameters("float16", "bfloat16", "float32", "float64")
+    def test_a_signalling_nan_is_quiet_once_widened(self, dtype):
+        # Else NumPy prints a warning in the middle of a report, on some CPUs.
+        infinity = np.array([np.inf], dtype)
+        signalling = (infinity.view(f"u{infinity.itemsize}") + 1).view(dtype)
+        (bits,) = ulp.widen(signalling).view(np.uint64).tolist()
+        self.assertEqual(bits >> 51, 0xFFF)  # The exponent, and the bit that marks it quiet.
+
     @parameterized.parameters(2.5, -2.5)
     def test_float32_judges_each_sign(self, at):
         result = testing.sweep(spoiled(rounded(np.trunc), at, 3), "trunc", stride=STRIDE)

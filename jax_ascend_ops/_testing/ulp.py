@@ -30,9 +30,11 @@ def float_dtype(dtype: npt.DTypeLike, what: str) -> np.dtype:
 
 
 def widen(values: Any) -> Floats:
-    """`values` in float64; a signalling NaN is converted like any other."""
+    """`values` in float64; a signalling NaN becomes a quiet one, of which NumPy does not warn."""
     with np.errstate(invalid="ignore"):
-        return np.asarray(values).astype(np.float64, casting="same_kind")
+        wide = np.asarray(values).astype(np.float64, casting="same_kind")
+        wide *= 1.0  # The cast alone leaves it signalling, from float16 or float64.
+    return wide
 
 
 def unit_exponent(value: Floats, dtype: npt.DTypeLike) -> npt.NDArray[np.int32]:
