@@ -1,6 +1,7 @@
 """Fused multiply-add: the one place that knows whether this jax offers it."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
+
+from jax_ascend_ops._arithmetic import jaxprs
 
 AVAILABLE = hasattr(lax, "fma")  # Not in jax 0.10.
 
@@ -32,29 +35,24 @@ def contracted(function: Callable[..., Sequence[Array]]) -> Callable[..., Sequen
     def run(*operands: Array) -> Sequence[Array]:
         with jax.disable_jit():  # One flat program.
             program = jax.make_jaxpr(function)(*operands)
-        jaxpr = program.jaxpr
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *operands]))  # noqa: B905
-
-        def read(atom: Any) -> Any:
-            return atom.val if isinstance(atom, Literal) else values[atom]
-
-        products = _lone_products(jaxpr.eqns, jaxpr.outvars)
-        for eqn in jaxpr.eqns:
-            arguments = list(map(read, eqn.invars))
+        products = _lone_products(program.eqns, program.jaxpr.outvars)
+        steps: dict[JaxprEqn, jaxprs.Step] = {}
+        for eqn in program.eqns:
             found = [None if isinstance(x, Literal) else products.get(x) for x in eqn.invars]
-            if eqn.primitive in (lax.add_p, lax.sub_p) and any(found):
-                side = 1 if found[1] else 0
-                (a, b), c = map(read, found[side].invars), arguments[1 - side]  # type: ignore[union-attr]
-                if eqn.primitive is lax.sub_p:
-                    a, c = (-a, c) if side else (a, -c)
-                result = fma(a, b, c)
-            else:
-                result = eqn.primitive.bind(*arguments, **eqn.params)
-            results = result if eqn.primitive.multiple_results else [result]
-            values.update(zip(eqn.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
+            side = 1 if found[1:] and found[1] else 0
+            if eqn.primitive in (lax.add_p, lax.sub_p) and (term := found[side]):
+                steps[eqn] = functools.partial(_fused_sum, eqn, side, term)
+        return jaxprs.evaluate(program, operands, steps)
 
     return run
+
+
+def _fused_sum(eqn: JaxprEqn, side: int, term: JaxprEqn, read: jaxprs.Read) -> list[Array]:
+    """A sum or a difference whose operand on this side is the product `term`."""
+    (a, b), c = map(read, term.invars), read(eqn.invars[1 - side])
+    if eqn.primitive is lax.sub_p:
+        a, c = (-a, c) if side else (a, -c)
+    return [fma(a, b, c)]
 
 
 def _lone_products(eqns: Sequence[JaxprEqn], results: Sequence[Any]) -> dict[Any, JaxprEqn]:

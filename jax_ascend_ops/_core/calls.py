@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jax_ascend_ops._core import derivatives, interop, modes, primitive, promotion
+from jax_ascend_ops._core import derivatives, interop, modes, nan_checks, primitive, promotion
 from jax_ascend_ops._core.definition import Intake, Operator
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode
@@ -20,7 +20,7 @@ from jax_ascend_ops._tiling.chips import Soc, resolve_soc
 SocLike = str | Soc | None
 _Public = TypeVar("_Public", bound=Callable[..., object])
 
-_jitted: dict[tuple[Operator, Mode, SocLike], Callable[..., Any]] = {}
+_jitted: dict[tuple[Operator, Mode, SocLike, bool], Callable[..., Any]] = {}
 
 
 def public(operator: Operator, *variants: Operator) -> Callable[[_Public], _Public]:
@@ -58,15 +58,9 @@ def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]
 
 
 def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
-    """Applies an operator. An eager call costs one dictionary look-up more than `jnp`'s."""
-    if bind := interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
-        return _build(operator, mode, soc, bind)(*arguments)
+    """Applies an operator, as its public function does."""
     try:
-        function = _jitted[operator, mode, soc]
-    except (KeyError, TypeError):  # New options, or unhashable ones that the checks will name.
-        function = _jitted[operator, mode, soc] = _build(operator, mode, soc)
-    try:
-        return function(*arguments)
+        return _function(operator, mode, soc, False)(*arguments)
     except TypeError:
         for x in arguments:
             promotion.check_byte_order(operator.name, x)
@@ -74,17 +68,36 @@ def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
 
 
 def planned_call(operator: Operator, mode: Mode, *arguments: Any) -> Any:
-    """The same, from a pass that sees the whole program and itself chooses what is stored."""
-    bind = interop.special_bind()
-    return (_build if bind else _planned)(operator, mode, None, bind, True)(*arguments)
+    """Applies an operator for a pass that sees the whole program, and chooses what is stored."""
+    return _function(operator, mode, None, True)(*arguments)
+
+
+def _function(operator: Operator, mode: Mode, soc: SocLike, planned: bool) -> Callable[..., Any]:
+    key = operator, mode, soc, planned
+    if bind := interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
+        return _build(*key, bind)
+    try:
+        return _jitted[key]
+    except (KeyError, TypeError):  # New options, or unhashable ones that the checks will name.
+        function = _jitted[key] = _at_the_callers_line(_build(*key, None))
+        return function
+
+
+def _at_the_callers_line(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with a NaN that it gives blamed on each caller's own line.
+
+    Equations inside a `jit` keep the line of its first trace, unless the `jit` is inlined.
+    """
+
+    def checked(*arguments: Any) -> Any:
+        return nan_checks.witnessed(function(*arguments))
+
+    checked.__name__ = checked.__qualname__ = function.__name__
+    return jax.jit(checked, inline=True)
 
 
 def _build(
-    operator: Operator,
-    mode: Mode,
-    soc: SocLike,
-    bind: interop.Bind | None = None,
-    planned: bool = False,
+    operator: Operator, mode: Mode, soc: SocLike, planned: bool, bind: interop.Bind | None
 ) -> Callable[..., Any]:
     modes.check_mode(mode)
     blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
@@ -104,9 +117,6 @@ def _build(
 
     function.__name__ = function.__qualname__ = operator.name
     return jax.jit(function)
-
-
-_planned = functools.cache(_build)
 
 
 def _promoted(operator: Operator, *arguments: Any) -> Intake:

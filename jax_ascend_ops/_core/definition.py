@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,25 +20,47 @@ from jax_ascend_ops._core.modes import Bound, Mode, Width
 from jax_ascend_ops._tiling import schemes
 
 
-class Point(Protocol):
-    """Where a derivative is taken."""
+class Point(abc.ABC):
+    """Where a derivative is taken.
+
+    Attributes:
+      operands: One for each partial derivative, with one shape.
+      extras: Any operands that the kernel takes besides.
+    """
+
+    operands: Sequence[Array]
+    extras: Sequence[Array]
 
     @property
-    def operands(self) -> Sequence[Array]: ...
-
-    @property
+    @abc.abstractmethod
     def results(self) -> Sequence[Array]: ...
+
+    @abc.abstractmethod
+    def __call__(self, function: Function, *operands: Array) -> Array:
+        """Another function, in the same mode and blocks; by default of the same operands."""
 
     @property
     def x(self) -> Array:
         """The first operand."""
+        return self.operands[0]
 
     @property
     def y(self) -> Array:
         """The first result."""
+        return self.results[0]
 
-    def __call__(self, function: Function, *operands: Array) -> Array:
-        """Another function, in the same mode and blocks; by default of the same operands."""
+    def chain_rule(self, function: Function, tangents: Sequence[Array | None]) -> list[Any]:
+        """The tangents of `function`'s results, from those of its operands.
+
+        None is a tangent that is known to be zero. Its partial derivative is never formed, so it
+        cannot bring in a NaN.
+        """
+        totals: list[Any] = [None] * len(function.results)
+        for partial, tangent in zip(function.partials, tangents, strict=False):
+            if tangent is not None:
+                terms = partial(self, tangent) if function.parts else [partial(self, tangent)]
+                totals = [b if a is None else a + b for a, b in zip(totals, terms, strict=True)]
+        return totals
 
 
 # Takes one operand's tangent to the result's, or to a tuple with one for each result.
@@ -155,6 +178,8 @@ class Operator(Function):
       scheme: How a chip splits it.
       options: If it shares its public function with another, the arguments that choose it.
       stands_for: The JAX primitive that computes the same function less well.
+      slope_from_result: If it saturates at ±1, its partial derivative in terms of the rounded
+        result. A program that divides by the distance from there needs this form.
     """
 
     typical: tuple[float, float]
@@ -168,6 +193,7 @@ class Operator(Function):
     scheme: schemes.Scheme = schemes.BIG_AND_SMALL_CORES
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     stands_for: Primitive | None = None
+    slope_from_result: Partial | None = None
 
     @property
     def takes_complex(self) -> bool:

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jax_ascend_ops._core import promotion
-from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.dispatch import Kernel
 
 # Runs a kernel on operands as the call that is being differentiated runs its own.
@@ -15,20 +16,16 @@ Run = Callable[..., Sequence[Array]]
 
 
 @dataclasses.dataclass
-class _Point:
+class _Point(Point):
     run: Run
     kernel: Kernel
     operands: Sequence[Array]
-    results: Sequence[Array]
     extras: Sequence[Array]
+    values: Sequence[Array]
 
     @property
-    def x(self) -> Array:
-        return self.operands[0]
-
-    @property
-    def y(self) -> Array:
-        return self.results[0]
+    def results(self) -> Sequence[Array]:
+        return self.values
 
     def __call__(self, function: Function, *operands: Array) -> Array:
         kernel = self.kernel.for_derivative(function, primal=False)
@@ -41,24 +38,25 @@ def jvp(
     operands: Sequence[Array],
     tangents: Sequence[Array | None],
 ) -> tuple[Sequence[Array], list[Array | None]]:
-    """The results and their tangents.
+    """The results and their tangents. None is a tangent that is known to be zero."""
+    function, arity = kernel.function, kernel.function.arity
+    with promotion.keeping_64_bits(operands[0]):
+        results = run(kernel.for_derivative(function, primal=True), *operands)
+        dtype = results[0].dtype
+        if not jnp.issubdtype(dtype, jnp.inexact):
+            return results, [None] * len(results)
+        if dtype.itemsize < 4 and not isinstance(function, Operator):
+            # A slope's own derivative takes several steps, which would overflow a narrow type.
+            _, totals = jvp(run, kernel, *jax.tree.map(_in_float32, (operands, tangents)))
+            return results, jax.tree.map(lambda total: total.astype(dtype), totals)
+        if operands[1:]:
+            tangents = jax.tree.map(lambda t: promotion.broadcast(t, results[0])[0], tangents)
+        own, extras = promotion.broadcast(*operands[:arity]), operands[arity:]
+        return results, _Point(run, kernel, own, extras, results).chain_rule(function, tangents)
 
-    None is a tangent that is known to be zero. Its partial derivative is never formed, so it
-    cannot bring in a NaN.
-    """
-    function = kernel.function
-    results = run(kernel.for_derivative(function, primal=True), *operands)
-    totals: list[Array | None] = [None] * len(results)
-    if not jnp.issubdtype(results[0].dtype, jnp.inexact):
-        return results, totals
-    arity = function.arity
-    point = _Point(run, kernel, promotion.broadcast(*operands[:arity]), results, operands[arity:])
-    for partial, tangent in zip(function.partials, tangents, strict=False):
-        if tangent is not None:
-            tangent = promotion.broadcast(tangent, results[0])[0] if operands[1:] else tangent
-            terms = partial(point, tangent) if function.parts else [partial(point, tangent)]
-            totals = [b if a is None else a + b for a, b in zip(totals, terms, strict=True)]
-    return results, totals
+
+def _in_float32(x: Array) -> Array:
+    return x.astype(jnp.float32)
 
 
 def times(factor: float, y: Array) -> Array:

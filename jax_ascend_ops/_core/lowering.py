@@ -93,12 +93,14 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     as_bits = dtypes[0].itemsize < 4 or len(set(dtypes)) > 1 or (count > 1 and platform != "cpu")
 
     bare = Kernel(kernel.function, kernel.mode, kernel.layout)
+    # The body outlives this trace, so it must not refer to the operands.
+    wide = jax.enable_x64.value or any(map(promotion.has_64_bits, operands))
 
     def packed(x: Array) -> Array:
         return bits.to_bits(x) if as_bits and jnp.issubdtype(x.dtype, jnp.floating) else x
 
     def body(index: int, *scalars: Array) -> Array:
-        with promotion.keeping_64_bits(*operands):
+        with jax.enable_x64(wide):
             scalars = tuple(map(_unpacked, scalars, dtypes))
             return packed(_on_scalars(bare, platform, *scalars)[index])
 

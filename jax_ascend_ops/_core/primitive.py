@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, lowering, nan_checks, promotion
+from jax_ascend_ops._core import derivatives, lowering, promotion
 from jax_ascend_ops._core.dispatch import Kernel
 
 kernel_p = Primitive("ascend_kernel")
@@ -25,7 +25,7 @@ kernel_p.multiple_results = True
 
 def bind(kernel: Kernel, *operands: Array) -> tuple[Array, ...]:
     """Applies `kernel`, broadcasting. The results have the dtype of the first operand."""
-    return nan_checks.witnessed(kernel_p.bind(*promotion.broadcast(*operands), kernel=kernel))
+    return tuple(kernel_p.bind(*promotion.broadcast(*operands), kernel=kernel))
 
 
 _jitted = jax.jit(bind, static_argnums=0)

@@ -38,11 +38,12 @@ def can_replace(eqn: JaxprEqn) -> bool:
     return bool(eqn.params["axes"]) and terms.dtype in (np.float32, np.float64)
 
 
-def in_loop(terms: Array, axes: Sequence[int]) -> Array:
-    return nan_checks.witnessed([sum_p.bind(terms, axes=tuple(map(int, axes)))])[0]
+def in_loop(terms: Array, axes: Sequence[int], widen: bool) -> Array:
+    """The sum. Only if `widen` may float32 terms be added in float64."""
+    return nan_checks.witnessed(sum_p.bind(terms, axes=tuple(map(int, axes)), widen=widen))
 
 
-def plain(terms: Array, *, axes: Axes) -> Array:
+def plain(terms: Array, *, axes: Axes, widen: bool = False) -> Array:
     return lax.reduce_sum(terms, axes)
 
 
@@ -59,43 +60,47 @@ def _factors(shape: Sequence[int], axis: int) -> list[int]:
     return [max(k for k in range(1, WINDOW + 1) if n // run % k == 0), run]
 
 
-def _fused(terms: Array, *, axes: Axes) -> Array:
+def _fused(terms: Array, *, axes: Axes, widen: bool) -> Array:
     shape, axis = terms.shape, max(axes)
     static = all(isinstance(n, int) for n in shape)
     if not (static and math.prod(shape) >= _SMALLEST and (factors := _factors(shape, axis))):
         return plain(terms, axes=axes)
-    with jax.enable_x64(terms.dtype == np.float64):
-        runs = terms.reshape(*shape[:axis], -1, *factors, *shape[axis + 1 :])
+    # A lane adds its terms one after another, and a large one would swallow the rest. So the
+    # total has more bits than they, or else each lane takes only the few of one run.
+    wide = np.float64 if widen else terms.dtype.type
+    factors = factors[-1:] if wide == terms.dtype else factors
+    with jax.enable_x64(wide == np.float64):
+        runs = terms.astype(wide).reshape(*shape[:axis], -1, *factors, *shape[axis + 1 :])
         inner = range(axis + 1, axis + 1 + len(factors))
-        totals = lax.reduce(runs, terms.dtype.type(0), lambda a, b: compiler.opaque(a + b), inner)
-        return plain(totals, axes=axes)
+        totals = lax.reduce(runs, wide(0), lambda a, b: compiler.opaque(a + b), inner)
+        return plain(totals, axes=axes).astype(terms.dtype)
 
 
-def _lower_for_cpu(context: Any, terms: Any, *, axes: Axes) -> Any:
+def _lower_for_cpu(context: Any, terms: Any, **params: Any) -> Any:
     # Devices cannot combine their shares by a reducer that they do not know.
     alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    return mlir.lower_fun(_fused if alone else plain, False)(context, terms, axes=axes)
+    return mlir.lower_fun(_fused if alone else plain, False)(context, terms, **params)
 
 
-def _type(terms: Any, *, axes: Axes) -> Any:
+def _type(terms: Any, *, axes: Axes, widen: bool) -> Any:
     return jax.make_jaxpr(lambda terms: plain(terms, axes=axes))(terms).out_avals[0]
 
 
-def _transpose(cotangent: Any, terms: Any, *, axes: Axes) -> Any:
+def _transpose(cotangent: Any, terms: Any, *, axes: Axes, widen: bool) -> Any:
     if isinstance(cotangent, ad.Zero):
         return [None]
     return jax.linear_transpose(lambda terms: plain(terms, axes=axes), terms.aval)(cotangent)
 
 
-def _batch(operands: Sequence[Array], dims: Sequence[int], *, axes: Axes) -> Any:
+def _batch(operands: Sequence[Array], dims: Sequence[int], *, axes: Axes, widen: bool) -> Any:
     (terms,), (dim,) = operands, dims
-    total = sum_p.bind(terms, axes=tuple(axis + (axis >= dim) for axis in axes))
+    total = sum_p.bind(terms, axes=tuple(axis + (axis >= dim) for axis in axes), widen=widen)
     return total, dim - sum(axis < dim for axis in axes)
 
 
 sum_p.def_impl(plain)
 sum_p.def_abstract_eval(_type)
-ad.defjvp(sum_p, lambda tangent, _, *, axes: plain(tangent, axes=axes))
+ad.defjvp(sum_p, lambda tangent, _, **params: plain(tangent, **params))
 ad.primitive_transposes[sum_p] = _transpose
 batching.primitive_batchers[sum_p] = _batch
 mlir.register_lowering(sum_p, _lower_for_cpu, platform="cpu")

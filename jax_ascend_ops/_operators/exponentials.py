@@ -75,6 +75,7 @@ EXPM1 = Operator(
     instead=ROUNDED_BY_DEFAULT,
     typical=(-10, 10),
     stands_for=lax.expm1_p,
+    slope_from_result=lambda at, t: t * (1 + at.y),
 )
 
 

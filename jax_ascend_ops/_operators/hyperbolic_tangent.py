@@ -55,6 +55,7 @@ TANH: Operator = Operator(
     typical=(-10, 10),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.tanh_p,
+    slope_from_result=lambda at, t: t * ((1 + at.y) * (1 - at.y)),
 )
 TANH_SLOPE: Function = Function(
     name="tanh_slope",

@@ -70,7 +70,9 @@ def _atanh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
 
 
 def _atanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
-    return 1 / quadratics.one_minus_square(arithmetic, a)
+    """1 / (1 - a²). As in JAX it is finite beyond 1, where a program may mask it."""
+    x = quadratics.shrunk(arithmetic, a)
+    return (1 / ((x.one - x.a) * (x.one + x.a))).normalized().scaled(x.scale).scaled(x.scale)
 
 
 def _root_slope_partial(at: Point, t: Array) -> Array:
@@ -110,6 +112,7 @@ _ACOSH_SLOPE: Function = Function(
     name="acosh_slope",
     formula=_acosh_slope,
     partials=(_root_slope_partial,),
+    symmetry="even",  # As in JAX it is finite below -1, where a program may mask it.
     specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
     shortcuts=WITHOUT_SPARE_BITS,
 )
@@ -128,9 +131,9 @@ ATANH = Operator(
 _ATANH_SLOPE: Function = Function(
     name="atanh_slope",
     formula=_atanh_slope,
-    partials=(lambda at, t: t * (times(2, at.x * at.y) * at.y),),
+    partials=(lambda at, t: t * (times(2, finite(at.x) * at.y) * at.y),),
     symmetry="even",
-    specials=(Special(1.0, math.inf),),
+    specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
     shortcuts=WITHOUT_SPARE_BITS,
 )
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
 from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
@@ -63,30 +64,39 @@ def _log1p_edges(y: Array, x: Array) -> Array:
     return jnp.where((x > -1) & (x < np.inf), y, special)
 
 
-def _reciprocal(numerator: Fraction, arithmetic: Arithmetic, x: Array) -> Scaled:
+def _reciprocal(numerator: Fraction, arithmetic: Arithmetic, a: Array) -> Scaled:
     """One plain division is accurate enough for a slope."""
-    raised, low = subnormals.normalized(bits.magnitude(x))
-    raised = bits.nan_where(bits.is_negative(x) & ~subnormals.is_zero(x), raised)
-    lift = 1 / jnp.finfo(x.dtype).smallest_normal
-    return Scaled(Plain(float(numerator) / raised), [jnp.where(low, lift, x.dtype.type(1))])
+    raised, low = subnormals.normalized(a)
+    lift = 1 / jnp.finfo(a.dtype).smallest_normal
+    return Scaled(Plain(float(numerator) / raised), [jnp.where(low, lift, a.dtype.type(1))])
 
 
-def _slope(name: str, numerator: Fraction) -> Function:
-    return Function(
+def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], Array]:
+    """Gives t · numerator / x. As in JAX it is finite below zero, where a program may mask it."""
+    slope = Function(
         name=name,
         formula=functools.partial(_reciprocal, numerator),
         partials=(lambda at, t: t * (times(-1 / float(numerator), at.y) * at.y),),
+        symmetry="odd",
     )
 
+    def partial(at: Point, t: Array, x: Array) -> Array:
+        if jnp.finfo(x.dtype).maxexp >= jnp.finfo(np.float32).maxexp:
+            return t * at(slope, x)
+        # In so short a range 1 / x overflows where t / x does not, and nothing is flushed.
+        return (t.astype(np.float32) * float(numerator) / x.astype(np.float32)).astype(x.dtype)
 
-_LOG_SLOPE = _slope("log_slope", Fraction(1))
-_LOG2_SLOPE = _slope("log2_slope", 1 / constants.LN2)
+    return partial
+
+
+_LOG_PARTIAL = _partial("log_slope", Fraction(1))
+_LOG2_PARTIAL = _partial("log2_slope", 1 / constants.LN2)
 
 LOG = Operator(
     name="log",
     formula=_log,
     edges=_edges,
-    partials=(lambda at, t: t * at(_LOG_SLOPE),),
+    partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x),),
     shortcuts=WITHOUT_SPARE_BITS,
     typical=(0, 100),
     domain=(0.0, math.inf),
@@ -96,7 +106,7 @@ LOG2 = Operator(
     name="log2",
     formula=_log2,
     edges=_edges,
-    partials=(lambda at, t: t * at(_LOG2_SLOPE),),
+    partials=(lambda at, t: _LOG2_PARTIAL(at, t, at.x),),
     shortcuts=WITHOUT_SPARE_BITS,
     typical=(0, 100),
     domain=(0.0, math.inf),
@@ -106,7 +116,7 @@ LOG1P = Operator(
     name="log1p",
     formula=_log1p,
     edges=_log1p_edges,
-    partials=(lambda at, t: t * at(_LOG_SLOPE, at.x + 1),),
+    partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x + 1),),
     like_x=True,
     shortcuts=WITHOUT_SPARE_BITS,
     typical=(-1, 10),

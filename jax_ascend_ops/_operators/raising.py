@@ -84,14 +84,22 @@ def _logarithm(at: Point) -> Array:
     return at(LOG, jnp.where(subnormals.is_zero(at.x), at.x.dtype.type(1), at.x))
 
 
+def _lowered(at: Point, by: Array | float) -> tuple[Array, Array]:
+    """The exponent less 0 or 1, and the rest. Rounding the difference could change its parity."""
+    e = at.operands[1]
+    rest = at.extras[0] if at.extras else jnp.zeros_like(e)
+    large = abs(e) >= 2.0 ** bits.precision(e.dtype)
+    return e - jnp.where(large, 0, by), rest - jnp.where(large, by, 0)
+
+
 def _mixed(at: Point, t: Array) -> Array:
     e = at.operands[1]
-    return t * (at(POW, at.x, e - 1) * (1 + e.astype(t.dtype) * _logarithm(at)))
+    return t * (at(POW, at.x, *_lowered(at, 1.0)) * (1 + e.astype(t.dtype) * _logarithm(at)))
 
 
 def _curvature(at: Point, t: Array) -> Array:
     e = at.operands[1]
-    return t * (e.astype(t.dtype) * at(_BASE_SLOPE, at.x, jnp.where(e == 0, e, e - 1)))
+    return t * (e.astype(t.dtype) * at(_BASE_SLOPE, at.x, *_lowered(at, (e != 0).astype(e.dtype))))
 
 
 def _integer_pow(x: Array, n: Array) -> Array:

@@ -54,6 +54,7 @@ SIGMOID = Operator(
     typical=(-10, 10),
     peak=1.0,
     stands_for=lax.logistic_p,
+    slope_from_result=lambda at, t: t * (at.y * (1 - at.y)),
 )
 _SIGMOID_SLOPE: Function = Function(
     name="sigmoid_slope",

@@ -10,38 +10,50 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend import core, source_info_util
-from jax.extend.core import JaxprEqn, Literal, Var, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, primitives
 
-Atom = Var | Literal
+from jax_ascend_ops._arithmetic.jaxprs import Atom, bind, opened
+from jax_ascend_ops._programs import elementwise, source_lines
+
 Test = Callable[[JaxprEqn], bool]
 
-# Cheap steps from which XLA computes each element where it is needed.
-_ARITHMETIC = """abs add add_any and clamp convert_element_type copy div eq fma fmuladd ge gt
-    integer_pow is_finite le lt max min mul ne neg not one_minus_square or select_n sign square
-    stop_gradient sub xor"""
-ARITHMETIC = frozenset(_ARITHMETIC.split())
+DEFERRED = "ascend_reduction"  # The name of the primitive in `deferred`.
 RESHAPES = frozenset({"reshape", "squeeze"})
-_CHEAP = ARITHMETIC | RESHAPES | {"broadcast_in_dim"}
-_REDUCTIONS = frozenset({"argmax", "argmin", "reduce_sum"})
+_CHEAP = elementwise.ARITHMETIC | RESHAPES | {"broadcast_in_dim"}
+_REDUCTIONS = frozenset(
+    {"argmax", "argmin", "ascend_sum", "reduce"}
+    | {f"reduce_{kind}" for kind in ("sum", "prod", "max", "min", "and", "or", "xor")}
+)
+# What merely runs its one program, apart from any rules for derivatives or for recomputing.
+_CALLS = frozenset(
+    {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2", DEFERRED}
+    | {"CustomJVPTraced", "CustomVJPTraced", "RematTraced", "eval_jaxpr"}
+)
 
 
 def type_of(atom: Atom) -> Any:
     return atom.aval
 
 
-def opened(jaxpr: Any) -> core.Jaxpr:
-    """The jaxpr itself. On jax 0.10 a closed jaxpr is a separate type, which holds one."""
-    return getattr(jaxpr, "jaxpr", jaxpr)
+def shape_of(atom: Atom) -> tuple[Any, ...]:
+    return getattr(atom.aval, "shape", ())
 
 
 def is_jaxpr(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
-def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
-    """Runs an equation as it stands."""
-    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-    return results if eqn.primitive.multiple_results else [results]
+def is_call(eqn: JaxprEqn) -> bool:
+    return title(eqn) in _CALLS
+
+
+def axes_parameter(reduction: JaxprEqn) -> str:
+    return "dimensions" if reduction.primitive is lax.reduce_p else "axes"
+
+
+def reduced_axes(eqn: JaxprEqn) -> tuple[int, ...] | None:
+    """The axes that it reduces, or None if it is no reduction."""
+    return tuple(eqn.params[axes_parameter(eqn)]) if eqn.primitive.name in _REDUCTIONS else None
 
 
 def is_high_level(eqn: JaxprEqn) -> bool:
@@ -108,31 +120,37 @@ class Graph:
         return users
 
 
-def flattened(jaxpr: core.Jaxpr, opens: Test, merges: Test) -> Graph:
+def flattened(jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True) -> Graph:
     """Writes out plain `jit` calls, and merges repeated equations: cheap ones, and those picked.
 
-    XLA does both later. Done here, they show that two operators have the same operand.
+    XLA does both later. Done here, they show that two operators have the same operand. Without
+    `rules`, functions that have their own derivatives are written out too.
     """
     eqns: list[JaxprEqn] = []
     seen: dict[Hashable, JaxprEqn] = {}
 
-    def visit(jaxpr: core.Jaxpr, names: dict[Var, Atom], scope: Any) -> list[Atom]:
+    def visit(jaxpr: core.Jaxpr, names: dict[Var, Atom], scope: Any, caller: Any) -> list[Atom]:
         def renamed(atoms: Sequence[Atom]) -> list[Atom]:
             return [names.get(x, x) if isinstance(x, Var) else x for x in atoms]
 
         for eqn in jaxpr.eqns:
             operands, stack = renamed(eqn.invars), scope + eqn.source_info.name_stack
-            if _is_plain_call(eqn) and (_is_light(eqn) or opens(eqn)):
-                body = opened(eqn.params["jaxpr"])
+            traceback = caller or eqn.source_info.traceback
+            if (_is_plain_call(eqn) and (_is_light(eqn) or opens(eqn))) or (
+                not rules and _is_closed_call(eqn)
+            ):
+                (body,) = bodies(eqn)
                 inner = dict(zip(body.invars, operands, strict=True))
-                results: Sequence[Atom] = visit(body, inner, stack.extend(eqn.params["name"]))
+                stack = stack.extend(eqn.params["name"]) if "name" in eqn.params else stack
+                blamed = traceback if source_lines.is_library_function(body) else None
+                results: Sequence[Atom] = visit(body, inner, stack, blamed)
             elif difference := _literal_difference(eqn, operands):
                 results = [difference]
             else:
                 copy = eqn.replace(
                     invars=operands,
                     outvars=[Var(var.aval) for var in eqn.outvars],
-                    source_info=eqn.source_info.replace(name_stack=stack),
+                    source_info=eqn.source_info.replace(traceback=traceback, name_stack=stack),
                 )
                 pure = eqn.primitive.name in _CHEAP or merges(eqn)
                 first = seen.setdefault(_identity(copy), copy) if pure else copy
@@ -142,7 +160,7 @@ def flattened(jaxpr: core.Jaxpr, opens: Test, merges: Test) -> Graph:
             names.update(zip(eqn.outvars, results, strict=True))
         return renamed(jaxpr.outvars)
 
-    return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack()))
+    return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack(), None))
 
 
 def _literal_difference(eqn: JaxprEqn, operands: Sequence[Atom]) -> Literal | None:
@@ -155,7 +173,13 @@ def _literal_difference(eqn: JaxprEqn, operands: Sequence[Atom]) -> Literal | No
     return Literal(a - b, aval) if whole and not aval.weak_type else None
 
 
+def _is_closed_call(eqn: JaxprEqn) -> bool:
+    return is_call(eqn) and not any(body.constvars for body in bodies(eqn))
+
+
 def _is_plain_call(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name == DEFERRED:
+        return _is_closed_call(eqn)
     if eqn.primitive is not primitives.jit_p or eqn.params["jaxpr"].consts:
         return False
     shardings = (*eqn.params["in_shardings"], *eqn.params["out_shardings"])
@@ -166,7 +190,8 @@ def _is_plain_call(eqn: JaxprEqn) -> bool:
 def _is_light(call: JaxprEqn) -> bool:
     """As `jnp.where` and `jnp.mean` are, which would hide a kernel's result from its sum."""
     return all(
-        eqn.primitive.name in _CHEAP | _REDUCTIONS or (_is_plain_call(eqn) and _is_light(eqn))
+        eqn.primitive.name in _CHEAP | _REDUCTIONS - {"reduce"}
+        or (_is_plain_call(eqn) and _is_light(eqn))
         for eqn in call.params["jaxpr"].eqns
     )
 

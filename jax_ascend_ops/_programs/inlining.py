@@ -7,12 +7,13 @@ from typing import Any, TypeVar, cast
 
 from jax.extend.core import JaxprEqn
 
+from jax_ascend_ops._arithmetic.jaxprs import Read, Step
 from jax_ascend_ops._core import sums
 from jax_ascend_ops._core.interop import written_out
 from jax_ascend_ops._core.primitive import kernel_p
 from jax_ascend_ops._programs import tracing
-from jax_ascend_ops._programs.graph import Atom, Graph
-from jax_ascend_ops._programs.interpreter import Rewrite, Step
+from jax_ascend_ops._programs.graph import Graph
+from jax_ascend_ops._programs.interpreter import Rewrite
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -28,10 +29,13 @@ class _Inlining(Rewrite):
         return True
 
     def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
-        return {eqn: functools.partial(_step, eqn) for eqn in program.eqns if self.replaces(eqn)}
+        return {
+            eqn: functools.partial(_step, eqn) if self.replaces(eqn) else self.usual_step(eqn)
+            for eqn in program.eqns
+        }
 
 
-def _step(eqn: JaxprEqn, read: Callable[[Atom], Any]) -> Any:
+def _step(eqn: JaxprEqn, read: Read) -> Any:
     if eqn.primitive is sums.sum_p:
         return [sums.plain(read(eqn.invars[0]), **eqn.params)]
     return written_out.for_default_backend(eqn.params["kernel"], *map(read, eqn.invars))

@@ -1,21 +1,29 @@
 """Runs a program with some equations replaced, inside control flow and derivative rules too."""
 
 import abc
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax.extend import core, linear_util, source_info_util
-from jax.extend.core import JaxprEqn, Literal, primitives
+from jax.extend import core, linear_util
+from jax.extend.core import JaxprEqn, primitives
 
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._arithmetic.jaxprs import Read, Step, bind
 from jax_ascend_ops._programs import graph, tracing
-from jax_ascend_ops._programs.graph import Atom, Graph, bind
-
-# Gives an equation's results, from a function that reads the values computed before it.
-Step = Callable[[Callable[[Atom], Any]], Sequence[Any]]
+from jax_ascend_ops._programs.graph import Graph
 
 _WITH_RULES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
+# Under JAX's upgrade flags, such as `jax_remat3`, these stand for `checkpoint`, `scan` and the
+# functions with rules. Each is given with the parameters that hold its rules.
+UPGRADED = {
+    "RematTraced": (),
+    "Scan3": (),
+    "CustomJVPTraced": ("jvp_rule",),
+    "CustomVJPTraced": ("fwd", "bwd"),
+}
 
 
 class Rewrite(abc.ABC):
@@ -32,40 +40,38 @@ class Rewrite(abc.ABC):
 
     @abc.abstractmethod
     def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
-        """The equations that are not to run as they stand."""
+        """A step for every equation, which for most is `usual_step`."""
 
     def __call__(
         self, fn: Callable[..., Any], call: tracing.Skeleton, arrays: Sequence[Any]
     ) -> Any:
         closed, skeleton = tracing.trace(fn, call, arrays)
-        return skeleton.filled(self._evaluate(closed, *arrays))
+        try:
+            return skeleton.filled(self._evaluate(closed, *arrays))
+        except FloatingPointError as error:
+            # Under `jax_debug_nans`, `jit` runs this again to find the line at fault, and then
+            # drops the cause that holds it.
+            raise error.with_traceback((error.__cause__ or error).__traceback__) from None
+
+    def usual_step(self, eqn: JaxprEqn) -> Step:
+        """Runs an equation that is not itself replaced, though what it holds may be."""
+        run = self._entered if self._changes(eqn) else bind
+
+        def step(read: Read) -> Sequence[Any]:
+            return run(eqn, [read(x) for x in eqn.invars])
+
+        return step
 
     def _changes(self, eqn: JaxprEqn) -> bool:
-        if self.replaces(eqn) or (self.rewrites_rules and eqn.primitive in _WITH_RULES):
+        has_rules = eqn.primitive in _WITH_RULES or UPGRADED.get(graph.title(eqn))
+        if self.replaces(eqn) or (self.rewrites_rules and has_rules):
             return True  # A rule is not traced until it is needed, so it might hold anything.
         inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
         return self.enters(eqn) and any(map(self._changes, inner))
 
     def _evaluate(self, closed: Any, *arguments: Any) -> list[Any]:
-        jaxpr = graph.opened(closed)
-        program = graph.flattened(jaxpr, self._changes, self.replaces)
-        steps = self.steps(program)
-        values = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
-        values.update(zip(jaxpr.invars, arguments, strict=True))
-
-        def read(atom: Atom) -> Any:
-            return atom.val if isinstance(atom, Literal) else values[atom]
-
-        for eqn in program.eqns:
-            stack = source_info_util.current_name_stack() + eqn.source_info.name_stack
-            place = source_info_util.user_context(eqn.source_info.traceback, name_stack=stack)
-            with place, eqn.ctx.manager:
-                if eqn in steps:
-                    results = steps[eqn](read)
-                else:
-                    run = self._entered if self._changes(eqn) else bind
-                    results = run(eqn, [read(x) for x in eqn.invars])
-            values.update(zip(eqn.outvars, results, strict=True))
+        program = graph.flattened(jaxprs.opened(closed), self._changes, self.replaces)
+        read = jaxprs.run(program.eqns, jaxprs.inputs(closed, arguments), self.steps(program))
         return [read(x) for x in program.results]
 
     def _entered(self, eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
@@ -77,6 +83,9 @@ class Rewrite(abc.ABC):
             primal = linear_util.wrap_init(body, debug_info=primal.debug_info)
             rules = [self._rule(rule) if self.rewrites_rules else rule for rule in rules]
             return eqn.primitive.bind(*operands, subfuns=(primal, *rules), **params)
+        if graph.title(eqn) in UPGRADED:
+            ((name, primitive),) = params.items()
+            return bind(eqn.replace(params={name: self._upgraded(primitive)}), operands)
         if graph.is_high_level(eqn):
             expanded = jax.custom_jvp(lambda *xs: self._evaluate(graph.expansion(eqn), *xs))
             expanded.defjvp(functools.partial(jax.jvp, lambda *xs: list(bind(eqn, xs))))
@@ -93,18 +102,33 @@ class Rewrite(abc.ABC):
         rewritten = {name: self._parameter(value) for name, value in params.items()}
         return bind(eqn.replace(params=rewritten), operands)
 
-    def _rule(self, rule: linear_util.WrappedFun) -> linear_util.WrappedFun:
-        def rewritten(*arguments: Any) -> Any:
-            return self(rule.call_wrapped, *tracing.split((arguments, {})))
+    def _upgraded(self, primitive: Any) -> Any:
+        """A copy of a high-level primitive, with its program and its rules rewritten."""
+        params = {name: self._parameter(value) for name, value in primitive.params.items()}
+        if traced := params.get("traced"):
+            args, kwargs = traced.in_avals
+            params["traced"] = jax.jit(self._function(traced)).trace(*args, **kwargs)
+        for name in UPGRADED[type(primitive).__name__] * self.rewrites_rules:
+            params[name] = self._function(params[name])
+        rewritten = copy.copy(primitive)
+        vars(rewritten).update(params, params=params)
+        return rewritten
 
-        return linear_util.wrap_init(rewritten, debug_info=rule.debug_info)
+    def _function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        def rewritten(*args: Any, **kwargs: Any) -> Any:
+            return self(fn, *tracing.split((args, kwargs)))
+
+        return rewritten
+
+    def _rule(self, rule: linear_util.WrappedFun) -> linear_util.WrappedFun:
+        return linear_util.wrap_init(self._function(rule.call_wrapped), debug_info=rule.debug_info)
 
     def _parameter(self, value: Any) -> Any:
         if isinstance(value, tuple) and any(map(graph.is_jaxpr, value)):
             items = map(self._parameter, value)
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-        if not graph.is_jaxpr(value) or not any(map(self._changes, graph.opened(value).eqns)):
+        if not graph.is_jaxpr(value) or not any(map(self._changes, jaxprs.opened(value).eqns)):
             return value
-        types = [var.aval for var in graph.opened(value).invars]
+        types = [var.aval for var in jaxprs.opened(value).invars]
         closed = jax.make_jaxpr(lambda *xs: self._evaluate(value, *xs))(*types)
         return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr

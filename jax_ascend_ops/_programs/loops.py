@@ -7,7 +7,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._core import sums
-from jax_ascend_ops._programs import graph
+from jax_ascend_ops._programs import elementwise, graph
 from jax_ascend_ops._programs.graph import Graph
 
 # Kernels that wait for one another leave the processor idle, and a loop with dozens of them is
@@ -48,7 +48,7 @@ def cuts(program: Graph, kernels: Collection[JaxprEqn]) -> set[Var]:
         return max(filter(depth, graph.variables(eqn.invars)), key=depth, default=None)
 
     def measure(eqn: JaxprEqn) -> None:
-        if eqn not in kernels and eqn.primitive.name not in graph.ARITHMETIC | graph.RESHAPES:
+        if eqn not in kernels and eqn.primitive.name not in elementwise.ARITHMETIC | graph.RESHAPES:
             return
         (result,), operand = eqn.outvars, deepest(eqn)
         stored = eqn in kernels and last[result] is result and len(program.users[result]) > 1
@@ -113,7 +113,7 @@ def can_be_flattened(program: Graph, eqn: JaxprEqn) -> bool:
         if graph.type_of(var).shape != result.shape:
             return False
         if (source := program.source.get(var)) and source.primitive is not lax.dot_general_p:
-            if source.primitive.name not in graph.ARITHMETIC | {"broadcast_in_dim"}:
+            if source.primitive.name not in elementwise.ARITHMETIC | {"broadcast_in_dim"}:
                 return False
             waiting += graph.variables(source.invars)
     return not any(result.sharding.spec)
@@ -121,8 +121,8 @@ def can_be_flattened(program: Graph, eqn: JaxprEqn) -> bool:
 
 def _is_step(eqn: JaxprEqn, operand: Var, kernels: Collection[JaxprEqn]) -> bool:
     """Whether `eqn` uses each element of `operand` once, where it stands."""
-    elementwise = eqn in kernels or eqn.primitive.name in graph.ARITHMETIC
-    return elementwise and graph.type_of(eqn.outvars[0]).shape == graph.type_of(operand).shape
+    in_place = eqn in kernels or eqn.primitive.name in elementwise.ARITHMETIC
+    return in_place and graph.type_of(eqn.outvars[0]).shape == graph.type_of(operand).shape
 
 
 def _is_large(var: Var) -> bool:

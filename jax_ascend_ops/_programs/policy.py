@@ -13,7 +13,7 @@ from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs import graph, samplers
+from jax_ascend_ops._programs import graph, interpreter, samplers
 
 # Any other body, such as a reducer's or a Pallas kernel's, may be limited in what it can hold.
 _ENTERED = {
@@ -28,6 +28,7 @@ _ENTERED = {
     primitives.scan_p,
     primitives.while_p,
 }
+_ENTERED_BY_NAME = {"shard_map", graph.DEFERRED, *interpreter.UPGRADED}
 
 
 def _offered() -> dict[str, Operator]:
@@ -77,7 +78,7 @@ class Policy:
     @staticmethod
     def why_closed(eqn: JaxprEqn) -> str | None:
         """Why all that is inside this equation stays JAX's, or None if it does not."""
-        if eqn.primitive not in _ENTERED and eqn.primitive.name != "shard_map":
+        if eqn.primitive not in _ENTERED and graph.title(eqn) not in _ENTERED_BY_NAME:
             return f"inside `{graph.title(eqn)}`"
         if samplers.draws_by_rejection(eqn):
             return "inside a rejection sampler, where a last bit can change the draw"

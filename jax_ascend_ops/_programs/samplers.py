@@ -6,6 +6,7 @@ One comparison that falls the other way makes it draw again, so no error bound l
 import jax
 from jax.extend.core import JaxprEqn, Var, primitives
 
+from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._programs import graph
 
 
@@ -16,12 +17,12 @@ def draws_by_rejection(eqn: JaxprEqn) -> bool:
     first = getattr(eqn.invars[0].aval, "dtype", bool)
     return jax.dtypes.issubdtype(first, jax.dtypes.prng_key) and any(
         inner.primitive is primitives.while_p and _stops_at_random(inner)
-        for inner in graph.opened(eqn.params["jaxpr"]).eqns
+        for inner in jaxprs.opened(eqn.params["jaxpr"]).eqns
     )
 
 
 def _stops_at_random(loop: JaxprEqn) -> bool:
-    body, condition = (graph.opened(loop.params[name]) for name in ("body_jaxpr", "cond_jaxpr"))
+    body, condition = (jaxprs.opened(loop.params[name]) for name in ("body_jaxpr", "cond_jaxpr"))
     random: set[Var] = set()
     for eqn in body.eqns:
         draws = graph.holds(eqn, lambda inner: inner.primitive is primitives.random_bits_p)

@@ -1,18 +1,20 @@
 """`substitute` and `substitutions`."""
 
-import collections
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
+from jax_ascend_ops._arithmetic.jaxprs import Step
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._programs import graph, planning, tracing
-from jax_ascend_ops._programs.interpreter import Rewrite, Step
+from jax_ascend_ops._programs import graph, planning, report, tracing
+from jax_ascend_ops._programs.interpreter import Rewrite
 from jax_ascend_ops._programs.policy import Policy
+from jax_ascend_ops._programs.report import Substitutions
+from jax_ascend_ops._programs.saturation import Use
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -23,6 +25,7 @@ _origins: weakref.WeakKeyDictionary[Any, Policy] = weakref.WeakKeyDictionary()
 @dataclasses.dataclass(frozen=True)
 class _Substitution(Rewrite):
     policy: Policy
+    use: Use = Use.PLAIN  # What the program around this one does with its results.
     rewrites_rules = True
 
     def replaces(self, eqn: JaxprEqn) -> bool:
@@ -32,7 +35,10 @@ class _Substitution(Rewrite):
         return self.policy.why_closed(eqn) is None
 
     def steps(self, program: graph.Graph) -> Mapping[JaxprEqn, Step]:
-        return planning.steps(program, self.policy)
+        def usual(eqn: JaxprEqn, use: Use) -> Step:
+            return _Substitution(self.policy, use).usual_step(eqn)
+
+        return planning.steps(program, self.policy, self.use, usual)
 
 
 def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None = None) -> _F:
@@ -54,26 +60,6 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
     return cast(_F, wrapper)
 
 
-@dataclasses.dataclass(frozen=True)
-class Substitutions:
-    """Counts of the places in a program, by operator. Printed, it is a table.
-
-    Attributes:
-      replaced: For each operator, the number of places that would get it.
-      left: For each operator, the number of places that would stay JAX's, by reason.
-    """
-
-    replaced: dict[str, int]
-    left: dict[str, dict[str, int]]
-
-    def __str__(self) -> str:
-        rows = [(name, count, "replaced") for name, count in self.replaced.items()]
-        for name, reasons in self.left.items():
-            rows += [(name, count, f"left: {reason}") for reason, count in reasons.items()]
-        lines = [f"{name:8}{count:5}  {fate}" for name, count, fate in rows]
-        return "\n".join(lines) or "nothing to replace"
-
-
 def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Substitutions:
     """What `substitute` would replace in `fn(*args, **kwargs)`, and what it would leave and why.
 
@@ -86,20 +72,4 @@ def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Subst
     if isinstance(fn, type(substitute)) and fn in _origins:
         fn, policy = fn.__wrapped__, _origins[fn]  # type: ignore[attr-defined]
     closed, _ = tracing.with_arguments(functools.partial(tracing.trace, fn), args, kwargs, set())
-    counts = collections.Counter(_fates(closed.jaxpr, policy, None))
-    report = Substitutions({}, {})
-    for (name, reason), count in sorted(counts.items(), key=lambda item: item[0][0]):
-        if reason is None:
-            report.replaced[name] = count
-        else:
-            report.left.setdefault(name, {})[reason] = count
-    return report
-
-
-def _fates(jaxpr: Jaxpr, policy: Policy, closed: str | None) -> Iterator[tuple[str, str | None]]:
-    program = graph.flattened(jaxpr, lambda eqn: not policy.why_closed(eqn), lambda _: False)
-    for eqn in program.eqns:
-        if operator := policy.operator_for(eqn):
-            yield operator.name, closed or policy.why_left(eqn)
-        for body in graph.bodies(eqn):
-            yield from _fates(body, policy, closed or policy.why_closed(eqn))
+    return report.of(closed.jaxpr, policy)

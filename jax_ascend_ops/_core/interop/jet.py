@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._core import primitive
-from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.definition import Function, Point
 from jax_ascend_ops._core.dispatch import Kernel
 
 Series = list[Array]  # The coefficients of 1, t, t², and so on.
@@ -51,36 +52,22 @@ def is_tracing_in(trace: Any) -> bool:
 
 
 @dataclasses.dataclass
-class _Point:
-    """A `definition.Point` at which other functions of the same operands are looked up."""
+class _Point(Point):
+    """A point at which other functions of the same operands are looked up."""
 
     kernel: Kernel
     operands: Sequence[Array]
+    extras: Sequence[Array]
     known: Callable[[Function], Sequence[Array]]
 
     @property
     def results(self) -> Sequence[Array]:
         return self.known(self.kernel.function)
 
-    @property
-    def x(self) -> Array:
-        return self.operands[0]
-
-    @property
-    def y(self) -> Array:
-        return self.results[0]
-
     def __call__(self, function: Function, *operands: Array) -> Array:
         if not operands:
             return self.known(function)[0]
-        return primitive.bind(dataclasses.replace(self.kernel, function=function), *operands)[0]
-
-    def rates(self, speeds: Sequence[Array]) -> list[Array]:
-        """How fast the results change, if the operands change at these speeds."""
-        function = self.kernel.function
-        terms = [partial(self, t) for partial, t in zip(function.partials, speeds, strict=True)]
-        by_result = zip(*terms, strict=True) if function.parts else [terms]
-        return [functools.reduce(jnp.add, parts) for parts in by_result]
+        return primitive.bind(self.kernel.for_derivative(function, primal=False), *operands)[0]
 
 
 def _rule(primals: Sequence[Array], series: Sequence[Series], *, kernel: Kernel) -> Any:
@@ -91,13 +78,14 @@ def _rule(primals: Sequence[Array], series: Sequence[Series], *, kernel: Kernel)
 
     @functools.cache
     def expand(function: Function, order: int) -> list[Series]:
-        own = dataclasses.replace(kernel, function=function)
+        own = kernel.for_derivative(function, primal=False)
         if order == 0:
             return [[y] for y in primitive.bind(own, *primals)]
-        needed = _functions_in_slope(own, primals[:arity])
+        needed = _functions_in_slope(own, primals[:arity], primals[arity:])
 
         def rates(operands: Any, speeds: Any, known: Any) -> list[Array]:
-            return _Point(own, operands, lambda f: known[needed.index(f)]).rates(speeds)
+            point = _Point(own, operands, primals[arity:], lambda f: known[needed.index(f)])
+            return point.chain_rule(function, speeds)
 
         known = [expand(f, order - 1) for f in needed]
         slopes = _last_terms(rates, (paths, speeds, known), order - 1)
@@ -108,7 +96,9 @@ def _rule(primals: Sequence[Array], series: Sequence[Series], *, kernel: Kernel)
     return [terms[0] for terms in results], [terms[1:] for terms in results]
 
 
-def _functions_in_slope(kernel: Kernel, operands: Sequence[Array]) -> list[Function]:
+def _functions_in_slope(
+    kernel: Kernel, operands: Sequence[Array], extras: Sequence[Array]
+) -> list[Function]:
     needed: dict[Function, None] = {}
 
     def probe(*operands: Array) -> list[Array]:
@@ -116,7 +106,7 @@ def _functions_in_slope(kernel: Kernel, operands: Sequence[Array]) -> list[Funct
             needed[function] = None
             return [operands[0]] * len(function.results)
 
-        return _Point(kernel, operands, note).rates(operands)
+        return _Point(kernel, operands, extras, note).chain_rule(kernel.function, operands)
 
     jax.eval_shape(probe, *operands)
     return list(needed)
@@ -147,20 +137,15 @@ def _last_terms(fn: Callable[..., list[Array]], arguments: Any, order: int) -> l
 def _with_fixed_conditions(fn: Callable[..., Any], primals: Sequence[Array]) -> Callable[..., Any]:
     """`fn`, with its integers and bools fixed as at `primals`: `jet` has no rules for bits."""
     closed = jax.make_jaxpr(fn)(*primals)
-    jaxpr = closed.jaxpr
+    values = jaxprs.inputs(closed, primals)
+    jaxprs.run(closed.eqns, values, {})
+    fixed: dict[core.JaxprEqn, jaxprs.Step] = {
+        eqn: functools.partial(_unchanging, [values[y] for y in eqn.outvars])
+        for eqn in closed.eqns
+        if not any(jnp.issubdtype(values[y].dtype, jnp.inexact) for y in eqn.outvars)
+    }
+    return lambda *arguments: jaxprs.evaluate(closed, arguments, fixed)
 
-    def read(values: dict[Any, Array], atoms: Sequence[Any]) -> list[Array]:
-        return [x.val if isinstance(x, core.Literal) else values[x] for x in atoms]
 
-    def run(arguments: Sequence[Array], fixed: dict[Any, Array]) -> dict[Any, Array]:
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments]))  # noqa: B905
-        values |= fixed
-        for eqn in jaxpr.eqns:
-            if not all(var in fixed for var in eqn.outvars):
-                operands = read(values, eqn.invars)
-                y = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-                values.update(zip(eqn.outvars, jax.tree.leaves(y), strict=True))
-        return values
-
-    fixed = {v: y for v, y in run(primals, {}).items() if not jnp.issubdtype(y.dtype, jnp.inexact)}
-    return lambda *arguments: read(run(arguments, fixed), jaxpr.outvars)
+def _unchanging(results: list[Array], _: jaxprs.Read) -> list[Array]:
+    return results

@@ -8,8 +8,12 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive, primitives
 
-from jax_ascend_ops._core import nan_checks, primitive, sums
+from jax_ascend_ops._core import primitive, sums
 from jax_ascend_ops._core.dispatch import Kernel
+
+_WRAPPERS = primitives.jit_p, primitives.custom_jvp_call_p
+# Primitives of ours that compute what their parameter `jaxpr` does. Their modules add them here.
+CALLS: list[Primitive] = []
 
 
 @functools.cache
@@ -19,17 +23,19 @@ def register() -> None:
     for rules in transform.sparse_rules_bcoo, transform.sparse_rules_bcsr:
         rules[primitive.kernel_p] = _rule
         rules[sums.sum_p] = _sum
-        for wrapper in primitives.jit_p, primitives.custom_jvp_call_p:
+        for wrapper in (*_WRAPPERS, *CALLS):
             rules[wrapper] = functools.partial(_unwrapping, wrapper, rules.get(wrapper))
 
 
 def _own_body(wrapper: Primitive, params: Mapping[str, Any]) -> Any:
-    """The program inside, if this is the `jit` or the `custom_jvp` around one of our kernels."""
+    """The program inside, if this is a call of ours, or a `jit` or `custom_jvp` around a kernel."""
     if wrapper is primitives.custom_jvp_call_p:
         body = params["call_jaxpr"]
         return body if any(eqn.primitive is primitive.kernel_p for eqn in body.eqns) else None
     body = params["jaxpr"]
-    inner = [eqn for eqn in body.eqns if eqn.primitive is primitives.custom_jvp_call_p]
+    if wrapper in CALLS:
+        return body
+    inner = [eqn for eqn in body.eqns if eqn.primitive in _WRAPPERS]
     return body if any(_own_body(eqn.primitive, eqn.params) for eqn in inner) else None
 
 
@@ -44,17 +50,16 @@ def _unwrapping(
     from jax.experimental.sparse import transform
 
     if body := _own_body(wrapper, params):
-        jaxpr = nan_checks.without_witnesses(body.jaxpr)
-        return transform.eval_sparse(jaxpr, body.consts, values, environment)
+        return transform.eval_sparse(body.jaxpr, body.consts, values, environment)
     if usual is None:
         raise NotImplementedError(f"sparse rule for {wrapper} is not implemented.")
     return usual(environment, *values, **params)
 
 
-def _sum(environment: Any, terms: Any, *, axes: sums.Axes) -> Any:
+def _sum(environment: Any, terms: Any, **params: Any) -> Any:
     from jax.experimental.sparse import transform
 
-    plain = transform.sparsify_raw(functools.partial(sums.plain, axes=axes))
+    plain = transform.sparsify_raw(functools.partial(sums.plain, **params))
     return plain(environment, terms)[0]
 
 

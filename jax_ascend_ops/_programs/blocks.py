@@ -1,0 +1,127 @@
+"""Runs a program's large reductions a block at a time, so that their terms are never stored."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._arithmetic.jaxprs import Read
+from jax_ascend_ops._programs import contraction, graph
+from jax_ascend_ops._programs.graph import shape_of
+from jax_ascend_ops._programs.slices import Slicer
+
+# In elements: the largest array that may be stored, and the size of a block of a larger one.
+LARGEST, BLOCK = 2**22, 2**20
+_SHORTEST_ROW = 1024  # A loop over shorter pieces of rows would spend its time starting them.
+
+# Takes the number of a first part and a number of parts, and gives results for just those.
+_Piece = Callable[[Any, int], Sequence[Any]]
+
+
+def evaluate(closed: Any, arguments: Sequence[Any]) -> list[Any]:
+    """The results of a jaxpr that no transformation will follow."""
+    program = graph.flattened(jaxprs.opened(closed), lambda _: True, lambda _: False, rules=False)
+    variables = [var for eqn in program.eqns for var in (*eqn.invars, *eqn.outvars)]
+    sizes = [math.prod(shape_of(var)) for var in variables]
+    if not all(isinstance(size, int) for size in sizes) or max(sizes, default=0) <= LARGEST:
+        return jaxprs.evaluate(closed, arguments)
+    if any(eqn.primitive is lax.eq_p for eqn in program.live):
+        # The slope of a maximum compares it with its terms, which another loop computes again.
+        closed = jax.make_jaxpr(functools.partial(contraction.prevented, closed, program))
+        closed = closed(*arguments)
+        program = graph.flattened(closed.jaxpr, lambda _: True, lambda _: False, rules=False)
+
+    # Every large array is also written out whole, and XLA drops those that nothing reads.
+    slicer = Slicer(program, lambda var: var not in program.source or not _is_large(var))
+    steps: dict[JaxprEqn, jaxprs.Step] = {
+        eqn: functools.partial(_reduced, slicer, eqn)
+        for eqn in program.live
+        if graph.reduced_axes(eqn) and _is_large(eqn.invars[0])
+    }
+    return list(
+        map(jaxprs.run(program.live, jaxprs.inputs(closed, arguments), steps), program.results)
+    )
+
+
+def _is_large(var: jaxprs.Atom) -> bool:
+    return math.prod(shape_of(var)) > LARGEST
+
+
+def _reduced(slicer: Slicer, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
+    """Cuts an axis that is kept if it can, and else one that is reduced."""
+    terms = [x for x in eqn.invars if shape_of(x)]
+    shape, reduced = shape_of(terms[0]), graph.reduced_axes(eqn) or ()
+    for axis in sorted(range(len(shape)), key=reduced.__contains__):
+        parts = math.gcd(*(slicer.most_parts(x, axis) for x in terms))
+        count = max(BLOCK * parts // math.prod(shape), 1)
+        if axis == len(shape) - 1:
+            count = max(count, _SHORTEST_ROW * parts // shape[axis])
+        if count < parts:
+            break
+    else:
+        return jaxprs.as_written(eqn, read)
+    rest = [read(x) for x in eqn.invars[len(terms) :]]
+    finds_place = eqn.primitive in (lax.argmax_p, lax.argmin_p) and axis in reduced
+
+    def piece(first: Any, count: int) -> Sequence[Any]:
+        def whole(first: Any) -> Sequence[Any]:
+            block = slicer(read, terms, axis, parts, first, count)
+            results = jaxprs.bind(eqn, [*block, *rest])
+            if not finds_place:
+                return results
+            extreme = jnp.max if eqn.primitive is lax.argmax_p else jnp.min
+            offset = (first * (shape[axis] // parts)).astype(results[0].dtype)
+            return [extreme(block[0], axis), results[0] + offset]
+
+        return evaluate(jax.make_jaxpr(whole)(first), [first])  # A block may still be large.
+
+    with jax.enable_x64(jax.enable_x64.value or shape[axis] > np.iinfo(np.int32).max):
+        if axis not in reduced:
+            return _joined(piece, parts, count, axis - sum(i < axis for i in reduced))
+        stacked = _stacked(piece, parts, count)
+    along_first = eqn.replace(params=eqn.params | {graph.axes_parameter(eqn): (0,)})
+    if finds_place:
+        (best,) = jaxprs.bind(along_first, stacked[:1])
+        return [jnp.take_along_axis(stacked[1], best[None], 0)[0]]
+    return jaxprs.bind(along_first, [*stacked, *rest])
+
+
+def _stacked(piece: _Piece, parts: int, count: int) -> list[Any]:
+    """Each block's results, along a new first axis."""
+    whole = parts - parts % count
+    results = lax.map(lambda first: piece(first, count), jnp.arange(0, whole, count))
+    if whole == parts:
+        return results
+    last = piece(jnp.asarray(whole), parts - whole)
+    return [jnp.concatenate([ys, y[None]]) for ys, y in zip(results, last, strict=True)]
+
+
+def _joined(piece: _Piece, parts: int, count: int, axis: int) -> list[Any]:
+    """The blocks' results, end to end along `axis`. The last block overlaps the one before."""
+    firsts = jnp.minimum(jnp.arange(0, parts, count), parts - count)
+    one = jax.make_jaxpr(lambda first: piece(first, count))(firsts[0])
+
+    def step(results: list[Any], first: Any) -> tuple[list[Any], None]:
+        return [
+            lax.dynamic_update_slice_in_dim(
+                result, y.astype(result.dtype), first * (y.shape[axis] // count), axis
+            )
+            for result, y in zip(results, jaxprs.evaluate(one, [first]), strict=True)
+        ], None
+
+    def blank(y: Any) -> Any:
+        shape = (*y.shape[:axis], y.shape[axis] // count * parts, *y.shape[axis + 1 :])
+        # To update part of a bfloat16 array, XLA would convert all of it and back.
+        narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
+        return jnp.zeros_like(y, np.float32 if narrow else y.dtype, shape)
+
+    example = jaxprs.evaluate(one, [firsts[0]])  # Read only for its types, so never computed.
+    results, _ = lax.scan(step, list(map(blank, example)), firsts)
+    return [result.astype(y.dtype) for result, y in zip(results, example, strict=True)]

@@ -1,0 +1,33 @@
+"""Finds the line of the user's program that an equation came from."""
+
+import pathlib
+import sysconfig
+from typing import Any
+
+import jax
+
+_FRAMEWORK = tuple(
+    f"{folder}/"
+    for folder in (pathlib.Path(jax.__file__).parent, pathlib.Path(__file__).parents[1])
+)
+_INSTALLED = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib"))
+
+
+def is_users(filename: str | None) -> bool:
+    """Whether a file belongs to neither JAX, this package, nor any installed library."""
+    return bool(filename) and not str(filename).startswith((*_FRAMEWORK, *_INSTALLED, "<frozen"))
+
+
+def line_of(traceback: Any) -> tuple[str, int] | None:
+    """The innermost file and line of the user's own; failing that, of a library's."""
+    frames = [f for f in getattr(traceback, "frames", ()) if not f.file_name.startswith(_FRAMEWORK)]
+    chosen = next((f for f in frames if is_users(f.file_name)), frames[0] if frames else None)
+    return chosen and (chosen.file_name, chosen.line_num)
+
+
+def is_library_function(jaxpr: Any) -> bool:
+    """Whether its equations had better be blamed on the line that calls it.
+
+    A jitted function is traced once, so they hold the line of its first caller.
+    """
+    return not is_users(jaxpr.debug_info.func_filename)
