@@ -1,5 +1,9 @@
-"""CANN's two acceptance tests: the mixed tolerance, and MERE and MARE, which it replaced."""
+"""CANN's two acceptance tests: the mixed tolerance, and MERE and MARE, which it replaced.
 
+The mixed tolerance is that of `mixed_tolerance_standard.md` in CANN's opbase, at commit 233ee24.
+"""
+
+import collections
 import dataclasses
 import math
 from typing import Any, Literal, NamedTuple, get_args
@@ -27,11 +31,11 @@ class Limits(NamedTuple):
 
 
 LIMITS = {
-    "float16": Limits(2.0**-10, 2.0**-9, 2.0**-9, 0.1),
-    "bfloat16": Limits(2.0**-7, 2.0**-6, 2.0**-6, 1.0),
-    "float32": Limits(2.0**-13, 2.0**-10, 2.0**-16, 0.01),
-    "float8_e4m3fn": Limits(2.0**-3, 2.0**-2, 2.0**-4, 1.0),
-    "float8_e5m2": Limits(2.0**-2, 2.0**-1, 2.0**-3, 0.1),
+    "float16": Limits(2.0**-10, 2.0**-10, 2.0**-10, 0.1),
+    "bfloat16": Limits(2.0**-7, 2.0**-7, 2.0**-7, 0.1),
+    "float32": Limits(2.0**-13, 2.0**-13, 2.0**-13, 0.01),
+    "float8_e4m3fn": Limits(2.0**-3, 2.0**-3, 2.0**-3, 1.0),
+    "float8_e5m2": Limits(2.0**-2, 2.0**-2, 2.0**-2, 1.0),
 }
 
 
@@ -44,8 +48,12 @@ class CannResult:
       mare: The largest relative error.
       threshold: The limit on `mere` for the dtype; the limit on `mare` is ten times this.
       matched: The fraction of elements within the mixed tolerance; it must reach 0.99.
-      max_abs_error: The largest absolute error.
-      over_limit: How many absolute errors exceed the mixed standard's limit; none may.
+      max_abs_error: The largest finite absolute error.
+      limit: What `max_abs_error` may be: the dtype's figure, or 32 ULP of that element's golden
+        value if that is more.
+      over_limit: How many finite absolute errors exceed `limit`; none may.
+      nonfinite: How many elements are a NaN or an infinity and should not be, or the reverse. The
+        mixed tolerance counts them only against `matched`, so it can pass with a few of them.
       standard: The standard that `passed` applies.
     """
 
@@ -55,7 +63,9 @@ class CannResult:
     _: dataclasses.KW_ONLY
     matched: float = math.nan
     max_abs_error: float = math.nan
+    limit: float = math.nan
     over_limit: int = 0
+    nonfinite: int = 0
     standard: Standard = DEFAULT_STANDARD
 
     @property
@@ -80,9 +90,19 @@ class Totals:
     """A CannResult in the making, for a dtype in `LIMITS`."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self.limits = LIMITS[dtype.name]
-        self.count = self.unmatched = self.over_limit = 0
+        self.dtype, self.limits = dtype, LIMITS[dtype.name]
+        self.count = self.unmatched = self.nonfinite = 0
         self.relative_sum = self.mare = self.max_abs_error = 0.0
+        self.limit = self.limits.limit
+        # The limit is known only at the end, but it is the table's figure or a larger power of two.
+        # So errors above that figure are counted by the exponent of the next power of two.
+        self._large_errors: collections.Counter[int] = collections.Counter()
+
+    def _limits_at(self, golden: ulp.Floats) -> ulp.Floats:
+        """The limit that each finite golden value would set, if its error were the largest."""
+        rounded = ulp.nearest(ulp.Exact(golden, np.zeros(golden.size)), self.dtype)
+        unit = ulp.unit_exponent(np.where(np.isfinite(rounded), rounded, golden), self.dtype)
+        return np.maximum(self.limits.limit, np.ldexp(float(LIMIT_ULP), unit))
 
     @np.errstate(all="ignore")
     def add(self, actual: np.ndarray, golden: ulp.Floats) -> dict[Standard, np.ndarray]:
@@ -99,16 +119,22 @@ class Totals:
 
         relative = error / (size + 1e-7)
         unmatched = error > atol + rtol * size
-        # The standard says "this figure, or 32 ULP", which we read as the larger of the two.
-        over = error > limit
-        over[over] = error[over] > LIMIT_ULP * 2.0 ** ulp.unit_exponent(size[over], actual.dtype)
+        finite = np.where(np.isfinite(error), error, 0.0)
+        if finite[worst := int(finite.argmax())] > self.max_abs_error:
+            self.max_abs_error = float(finite[worst])
+            self.limit = self._limits_at(golden[[worst]]).item()
+        over = finite > limit
+        fractions, exponents = np.frexp(finite[over])
+        powers, counts = np.unique(exponents - (fractions == 0.5), return_counts=True)
+        self._large_errors.update(dict(zip(powers.tolist(), counts.tolist(), strict=True)))
+        # An element is blamed if it would fail as the largest error, which later pieces may hold.
+        over[over] = finite[over] > self._limits_at(golden[over])
 
         self.count += actual.size
         self.unmatched += int(np.count_nonzero(unmatched))
-        self.over_limit += int(np.count_nonzero(over))
+        self.nonfinite += int(np.count_nonzero(error[special]))
         self.relative_sum += float(relative.sum())
         self.mare = max(self.mare, float(relative.max()))
-        self.max_abs_error = max(self.max_abs_error, float(error.max()))
         return {"mere-mare": relative >= MARE_FACTOR * threshold, "mixed": unmatched | over}
 
     def result(self, standard: Standard = DEFAULT_STANDARD) -> CannResult:
@@ -118,7 +144,9 @@ class Totals:
             self.limits.threshold,
             matched=(self.count - self.unmatched) / self.count,
             max_abs_error=self.max_abs_error,
-            over_limit=self.over_limit,
+            limit=self.limit,
+            over_limit=sum(n for e, n in self._large_errors.items() if e > math.log2(self.limit)),
+            nonfinite=self.nonfinite,
             standard=standard,
         )
 
@@ -131,8 +159,8 @@ def cann_check(actual: Any, golden: Any, *, standard: Standard = DEFAULT_STANDAR
         the limits.
       golden: The expected values, of the same shape and any precision.
       standard: Which test decides `passed`. "mixed", CANN's present one, wants 99% of the
-        elements within atol + rtol·|golden|, and no large absolute error. "mere-mare" bounds the
-        mean and the maximum of |actual - golden| / (|golden| + 1e-7).
+        elements within atol + rtol·|golden|, and the largest finite absolute error within a limit.
+        "mere-mare" bounds the mean and the maximum of |actual - golden| / (|golden| + 1e-7).
     """
     _checked(standard)
     actual, golden = np.asarray(actual), ulp.widen(golden)
