@@ -1,9 +1,11 @@
 """Reads and writes dumped arrays a piece at a time."""
 
 import dataclasses
+import io
 import math
 import pathlib
-import tokenize
+import textwrap
+import warnings
 import zipfile
 from typing import BinaryIO
 
@@ -12,6 +14,9 @@ from numpy.lib import format as npy
 
 SUFFIXES = (".npy", ".bin")
 _ZIP_PREFIX = b"PK\3\4"
+_MOST_HEADER_BYTES = 1 << 14  # NumPy accepts no header that is longer.
+_MOST_MAPPED_BYTES = 1 << 24
+_LONGEST_AXIS = 2**63 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +40,32 @@ class ArrayFile:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Elements `start` to `stop`, counted in row-major order whatever the layout."""
-        # The map lives only for this call, so the pages that it touched are given back.
-        order = "F" if self.fortran_order else "C"
-        array = np.memmap(self.path, self.stored, "r", self.offset, self.shape, order)  # type: ignore[call-overload]
-        piece = np.asarray(array.flat[start:stop])
+        if self.fortran_order:
+            piece = self._gather(self._column_major(np.arange(start, stop)))
+        else:
+            piece = np.array(self._map(start, stop))
         return (piece if self.stored.isnative else piece.byteswap()).view(self.dtype)
+
+    def _map(self, start: int, stop: int) -> np.ndarray:
+        """Stored elements `start` to `stop`. Their pages are given back when the map is dropped."""
+        offset = self.offset + start * self.stored.itemsize
+        return np.memmap(self.path, self.stored, "r", offset, (stop - start,))
+
+    def _column_major(self, indices: np.ndarray) -> np.ndarray:
+        """Where the elements with these row-major indices are stored."""
+        shape = [n for n in self.shape if n > 1] or [1]
+        return np.ravel_multi_index(np.unravel_index(indices, shape), shape, order="F")  # type: ignore[return-value]
+
+    def _gather(self, places: np.ndarray) -> np.ndarray:
+        """Stored elements from anywhere in the file, read through one small map at a time."""
+        piece = np.empty(places.size, self.stored)
+        windows = places // (_MOST_MAPPED_BYTES // self.stored.itemsize)
+        order = np.argsort(windows, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
+            near = places[group]
+            low, high = int(near.min()), int(near.max())
+            piece[group] = self._map(low, high + 1)[near - low]
+        return piece
 
 
 def _open_raw(path: pathlib.Path, length: int, dtype: np.dtype | None) -> ArrayFile:
@@ -63,7 +89,7 @@ def _meaning(
     path: pathlib.Path, stored: np.dtype, named: np.dtype | None, any_type: bool
 ) -> np.dtype:
     """The type of a .npy's elements: its own, or the named float whose bits it holds."""
-    if stored.kind not in "fiuV" or stored.names or stored.itemsize > 8:
+    if stored.kind not in "fiuV" or stored.names or stored.shape or not 0 < stored.itemsize <= 8:
         raise ValueError(f"{path} holds {stored}; only real floats and integers can be judged")
     may_be_bits = named is not None and named.kind not in "iu" and stored.kind != "f"
     if named is not None and may_be_bits and named.itemsize == stored.itemsize:
@@ -78,20 +104,46 @@ def _meaning(
     return np.dtype(stored.name)
 
 
-def _open_npy(path: pathlib.Path, dtype: np.dtype | None, any_type: bool) -> ArrayFile:
+def _parse_header(start: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the layout is column-major, and the stored type."""
+    if (version := npy.read_magic(start)) not in ((1, 0), (2, 0), (3, 0)):
+        raise ValueError(f"its version is {version[0]}.{version[1]}, not 1.0, 2.0 or 3.0")
+    # Version 3 differs from 2 only in how it encodes the names of fields.
+    read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, fortran_order, stored = read(start)
+    if any(isinstance(n, bool) or not 0 <= n <= _LONGEST_AXIS for n in shape):
+        raise ValueError(f"its header gives the impossible shape {shape}")
+    if math.prod(shape) > _LONGEST_AXIS:
+        raise ValueError(f"its header gives the shape {shape}, which no file can hold")
+    return shape, fortran_order, stored
+
+
+def _open_npy(path: pathlib.Path, length: int, dtype: np.dtype | None, any_type: bool) -> ArrayFile:
+    with path.open("rb") as file:
+        start = io.BytesIO(file.read(_MOST_HEADER_BYTES))
     try:
-        array = npy.open_memmap(path, mode="r")
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        shape, fortran_order, stored = _parse_header(start)
+    except Exception as error:  # NumPy evaluates the header, which can fail in almost any way.
         if "'<f1'" in str(error):
             raise ValueError(
                 f"{path} holds float8_e5m2, which NumPy writes but cannot read; "
                 "save its .view(np.uint8), and pass --dtype=float8_e5m2"
             ) from None
-        raise ValueError(f"{path} is truncated, or is not a .npy of numbers: {error}") from None
-    dtype = _meaning(path, array.dtype, dtype, any_type)
+        cause = textwrap.shorten(str(error), 200) or type(error).__name__
+        raise ValueError(f"{path} is truncated, or is not a .npy of numbers: {cause}") from None
+    dtype = _meaning(path, stored, dtype, any_type)
+    array = ArrayFile(path, dtype, stored, shape, start.tell(), fortran_order)
     if array.size == 0:
-        raise ValueError(f"{path} is empty: its shape is {array.shape}")
-    return ArrayFile(path, dtype, array.dtype, array.shape, array.offset, np.isfortran(array))
+        raise ValueError(f"{path} is empty: its shape is {shape}")
+    needed, held = array.size * stored.itemsize, length - array.offset
+    if not needed <= held < needed + stored.itemsize:
+        fault = "is truncated" if held < needed else "holds more than one array"
+        raise ValueError(
+            f"{path} {fault}, or its header is damaged: {shape} of {dtype} takes {needed:,} bytes, "
+            f"but {held:,} follow the header"
+        )
+    return array
 
 
 def open_array(path: pathlib.Path, dtype: np.dtype | None, any_type: bool = False) -> ArrayFile:
@@ -105,7 +157,11 @@ def open_array(path: pathlib.Path, dtype: np.dtype | None, any_type: bool = Fals
         raise ValueError(f"{path} must end in .npy, or in .bin for raw data")
     if (length := path.stat().st_size) == 0:
         raise ValueError(f"{path} is empty")
-    return _open_npy(path, dtype, any_type) if suffix == ".npy" else _open_raw(path, length, dtype)
+    return (
+        _open_npy(path, length, dtype, any_type)
+        if suffix == ".npy"
+        else _open_raw(path, length, dtype)
+    )
 
 
 def write_npy_header(file: BinaryIO, dtype: np.dtype, shape: tuple[int, ...]) -> None:
