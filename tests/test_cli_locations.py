@@ -70,6 +70,48 @@ class LocationTest(CommandTest):
         wrong = self.verdict(f"{COMMAND} --plan-as=square", status=1)["wrong"]
         self.assertEqual((wrong["cores"], wrong["tiles"]), ([1], [3]))
 
+    @parameterized.parameters(
+        ("", 3, [4, 5]), ("--plan-as=cosh", 3, [4, 5]), ("--plan-as=square", 0, [20])
+    )
+    def test_the_kernels_own_tile_size(self, flag, core, tiles):
+        spoil(np.s_[3, 98:102])  # Elements 410 to 413.
+        verdict = self.verdict(f"{COMMAND} --tile-size=20 {flag}", status=1)
+        self.assertEqual((verdict["wrong"]["cores"], verdict["wrong"]["tiles"]), ([core], tiles))
+        self.assertEqual(verdict["plan"]["tile_size"], 20)
+        self.assertRegex(" ".join(verdict["notes"]), "your own.*--buffer-bytes has no effect")
+
+    def test_a_tile_size_alone_takes_the_default_chip(self):
+        spoil(np.s_[11, 103])
+        out = self.output("check y.npy --golden=g.npy --tile-size=16", status=1)
+        self.assertIn("on Ascend910B1, in 48 blocks with tiles of 16:", out)
+
+    def test_cores_that_the_scheme_leaves_idle_are_pointed_out(self):
+        spoil(np.s_[8:, 96:])
+        command = "check y.npy --golden=g.npy --cores=12"
+        out = self.output(command, status=1)
+        self.assertRegex(out, "in 1 block with(?s:.*)--cores is 12, .* only 1 .*\n.*--tile-size")
+        out = self.output(f"{command} --tile-size=32", status=1)
+        self.assertIn("in the last tile of cores 8 to 11", out)
+        self.assertNotIn("--cores", out)
+
+    def test_a_right_dump_still_shows_its_plan(self):
+        spoil(np.s_[:0])
+        self.assertIn("on toy, in 12 blocks with tiles of 32:", self.output(COMMAND))
+        soc = {"name": "toy", "cores": 12, "buffer_bytes": 1024}
+        plan = {"soc": soc, "num_blocks": 12, "tile_size": 32}
+        self.assertEqual(self.verdict(COMMAND)["plan"], plan)
+
+    @parameterized.parameters(
+        ("--undefok=cores plan cos 9 --cores=4", "--undefok is not supported"),
+        ("--undef=cores generate cos 9 --out=d --cores=4", "--undefok is not supported"),
+        ("generate cos 9 --out=d --cores=4", "unrecognized arguments: --cores"),
+        ("--cores=4 accuracy cos", "unrecognized arguments: --cores"),
+        (f"{COMMAND} --tile-size=0", "--tile-size must be from 1"),
+        (f"{COMMAND} --tile-size={2**32}", "--tile-size must be from 1"),
+    )
+    def test_a_flag_that_cannot_be_used_is_refused(self, command, cause):
+        self.assert_refused(command, cause)
+
     def test_a_long_list_of_cores_is_cut_short(self):
         spoil(np.s_[:, :])
         np.save("y", np.where(np.arange(1248) % 52 == 0, 0, GOLDEN))

@@ -60,6 +60,7 @@ class PlanTest(CommandTest):
         ("square 9", "our extension"),
         (f"cos {2**33}", "could not address"),
         (f"trunc {2**40} --soc=Ascend950", "blockTail is our name"),
+        ("cos 100 --cores=4", "--cores is 4, but this scheme gives 100 elements to only 1 of them"),
     )
     def test_notes_are_shown(self, arguments, note):
         self.assertIn(note, run("plan", *arguments.split())[1])

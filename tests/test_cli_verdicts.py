@@ -28,7 +28,7 @@ class GoldenTest(CommandTest):
     def test_ulp_decides_only_if_asked(self):
         save(y=(X.view("i4") + 3).view("f4"), g=X)
         command = "check y.bin --golden=g.bin --dtype=float"
-        self.assertRegex(self.output(command), r"ULP .* max 3, .*\(does not decide\)")
+        self.assertIn("\nULP   max 3, 1,001 misrounded (does not decide)\n", self.output(command))
         self.output(f"{command} --max-ulp=3")
         self.output(f"{command} --max-ulp=2", status=1)
 
@@ -61,6 +61,17 @@ class StandardTest(CommandTest):
         save(y=np.where(X == 2, 100.1, 100).astype("f4"), g=np.full_like(X, 100))
         out = self.output(f"check y.npy --golden=g.npy {flag}", status)
         self.assertRegex(out, "CANN  passed.*\nMIXED FAILED: 99.9% match.* 1 over the limit")
+
+    def test_a_nan_that_the_mixed_tolerance_lets_pass_is_pointed_out(self):
+        save(y=np.where(X == 2, np.nan, X), g=X)
+        command = "check y.npy --golden=g.npy"
+        out = self.output(f"{command} --standard=mixed")
+        self.assertRegex(out, "MIXED passed.* 1 not finite\nnote: A NaN .* in 1 element. ")
+        self.assertEqual(
+            self.verdict(command, status=1)["mixed"],
+            {"matched": 1000 / 1001, "max_abs_error": 0, "limit": 0.01, "over_limit": 0}
+            | {"nonfinite": 1, "passed": True},
+        )
 
     def test_the_bound_must_hold_as_well(self):
         save(x=X, y=np.trunc(X) + np.float32(1e-6))

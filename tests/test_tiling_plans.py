@@ -116,6 +116,11 @@ class KnownPlansTest(parameterized.TestCase):
         ("Ascend950PR_957b", 56, 253952),
         ("Ascend950DT_9588", 64, 253952),
         ("Ascend950DT_95A2", 72, 253952),
+        ("Ascend950PR_957bx", 56, 253952),
+        ("Ascend950DT_9581x", 64, 253952),
+        ("Ascend950DT_9582x", 64, 253952),
+        ("Ascend350_354f", 28, 253952),
+        ("Ascend350_355e", 32, 253952),
         ("Ascend910B1", 48, 196352),
         ("Ascend910B2", 48, 196352),
         ("Ascend910B3", 40, 196352),
@@ -161,6 +166,10 @@ class OriginTest(parameterized.TestCase):
         ("cosh", "float32", "Ascend310P1", False, "chunk is that of Ascend's cosh"),
         ("sin", "float32", "Ascend910B1", False, "extension"),
         ("sinh", "float32", "Ascend910B1", False, "extension"),
+        ("trunc", "int8", "Ascend950DT_9581x", True, "on the 950 family"),
+        ("cos", "float32", "Ascend350_354f", False, "350 family registers is not confirmed"),
+        ("square", "float32", "Ascend350_355e", False, "350 family registers is not confirmed"),
+        ("cosh", "float32", "Ascend350_355e", False, "350 family registers is not confirmed"),
     )
     def test_a_plan_says_whose_it_is(self, op, dtype, soc, registered, sentence):
         actual = plan(op, 10**6, dtype, soc)

@@ -7,6 +7,7 @@ and status 2. It asks for the packages of the extra `tools` before it starts wor
 dispatcher says how to install one that is missing.
 """
 
+import itertools
 import os
 import sys
 import traceback
@@ -43,6 +44,15 @@ def _summary(module: ModuleType) -> str:
     return (module.__doc__ or "").partition("\n")[0]
 
 
+def _without_undefok(arguments: list[str]) -> list[str]:
+    """Refuses absl's --undefok, which would drop even the flags that a subcommand defines."""
+    for argument in itertools.takewhile(lambda each: each not in _SUBCOMMANDS, arguments):
+        name = argument.partition("=")[0]
+        if len(name) > 2 and "--undefok".startswith(name):
+            raise ValueError("--undefok is not supported; leave out the flags that do not apply")
+    return arguments
+
+
 def _dispatch(argv: Sequence[str]) -> int:
     """Parses in two steps, since a subparser cannot take flags between a list's items."""
     chooser = _Parser(
@@ -53,7 +63,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     choices = chooser.add_subparsers(dest="subcommand", required=True)
     for name, module in _SUBCOMMANDS.items():
         choices.add_parser(name, help=_summary(module), add_help=False, inherited_absl_flags=None)
-    chosen, rest = chooser.parse_known_args(flag_files.expanded(argv))
+    chosen, rest = chooser.parse_known_args(_without_undefok(flag_files.expanded(argv)))
 
     module = _SUBCOMMANDS[chosen.subcommand]
     parser = _Parser(

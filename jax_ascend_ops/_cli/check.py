@@ -23,6 +23,7 @@ from jax_ascend_ops._testing import cann, golden, terms, verdicts
 from jax_ascend_ops._tiling import planning, schemes
 
 _PIECE = 1 << 18
+_LONGEST_TILE = 2**32 - 1  # Every scheme holds its tile length in a 32-bit field.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--worst", type=int, default=5, metavar="N", help="elements to list (default: 5)")
     chip_flags.add_arguments(parser, "say in which of this chip's blocks the wrong elements lie")
     add("--plan-as", metavar="OP", help="take the blocks and tiles from this operator's plan")
+    add("--tile-size", type=int, metavar="N", help="the kernel's own tile length, in elements")
     add("--plot", type=pathlib.Path, metavar="FILE", help="draw error by position")
     add("--json", action="store_true", help="print the result as JSON")
+
+
+def _wants_plan(args: argparse.Namespace) -> bool:
+    return chip_flags.given(args) or args.tile_size is not None
 
 
 def _check_flags(args: argparse.Namespace, operator: Operator | None) -> None:
@@ -62,6 +68,8 @@ def _check_flags(args: argparse.Namespace, operator: Operator | None) -> None:
             raise ValueError(f"{flag} must be zero or more, not {value}")
     if args.count is not None and not math.prod(args.count):
         raise ValueError("--count must be at least 1")
+    if args.tile_size is not None and not 1 <= args.tile_size <= _LONGEST_TILE:
+        raise ValueError(f"--tile-size must be from 1 to {_LONGEST_TILE}, not {args.tile_size}")
     if args.mode and args.golden:
         raise ValueError("a mode's bound is on the true value; with --golden, use --max-ulp")
     if args.mode and operator and not operator.exact and args.mode not in operator.modes:
@@ -69,7 +77,7 @@ def _check_flags(args: argparse.Namespace, operator: Operator | None) -> None:
         raise ValueError(f"{operator.name} has no mode {args.mode}; choose from {choices}")
     if args.plan_as:
         _table.operator_named(args.plan_as)
-    if args.plan_as and not chip_flags.given(args):
+    if args.plan_as and not _wants_plan(args):
         raise ValueError("--plan-as needs a chip to plan for; add --soc")
 
 
@@ -99,14 +107,33 @@ def _rules(args: argparse.Namespace, reference: Operator | None, dtype: np.dtype
 
 
 def _plan(args: argparse.Namespace, label: str, size: int, dtype: np.dtype) -> planning.Plan | None:
-    if not chip_flags.given(args):
+    if not _wants_plan(args):
         return None
     name = args.plan_as or label
     model = _table.OPERATORS.get(name)
     scheme = model.scheme if model else schemes.BIG_AND_SMALL_CORES
     if args.scratch_bytes is not None:
         scheme = scheme.lent(args.scratch_bytes)
+    if args.tile_size is not None:
+        scheme = scheme.tiled(args.tile_size)
     return planning.plan(name, scheme, size, dtype, chip_flags.chip(args))
+
+
+def _plan_notes(args: argparse.Namespace, plan: planning.Plan | None) -> list[str]:
+    """Where the plan is not Ascend's, or is not what a flag asked for."""
+    if plan is None:
+        return []
+    notes = ([] if plan.registered else [plan.notes[0]]) + chip_flags.notes(args, plan)
+    if args.tile_size is not None:
+        sizes = {"--buffer-bytes": args.buffer_bytes, "--scratch-bytes": args.scratch_bytes}
+        idle = [flag for flag, value in sizes.items() if value is not None]
+        notes += [f"{flag} has no effect, since --tile-size sets the tile." for flag in idle]
+    elif args.cores is not None and len(plan.blocks) < args.cores:
+        notes.append(
+            "If the kernel uses more, give its --tile-size: big and small cores (--plan-as=cos) "
+            "share out any array that is longer than one tile."
+        )
+    return notes
 
 
 def main(args: argparse.Namespace) -> int:
@@ -127,8 +154,11 @@ def main(args: argparse.Namespace) -> int:
     rules, plan = _rules(args, reference, dtype), _plan(args, label, size, dtype)
 
     names = [part.name for part in operator.results] if operator else [label] * len(files.outputs)
+    notes = _plan_notes(args, plan)
     results = [
-        check_report.Output(name, file, verdicts.Verdict(rules, dtype, size, args.worst, plan))
+        check_report.Output(
+            name, file, verdicts.Verdict(rules, dtype, size, args.worst, plan), notes
+        )
         for name, file in zip(names, files.outputs, strict=True)
     ]
     with terminal.progress(label, size) as bar:

@@ -1,5 +1,6 @@
 """`check`'s verdicts, as text and as JSON."""
 
+import dataclasses
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from jax_ascend_ops._cli import check_files, terminal
 from jax_ascend_ops._cli.array_files import ArrayFile
 from jax_ascend_ops._testing import cann, judge, locations, tally
 from jax_ascend_ops._testing.verdicts import Element, Verdict
+from jax_ascend_ops._tiling.planning import Plan
 
 _ASIDE = " (does not decide)"
 
@@ -19,6 +21,7 @@ class Output(NamedTuple):
     name: str
     file: ArrayFile
     verdict: Verdict
+    plan_notes: Sequence[str] = ()
 
     @property
     def title(self) -> str:
@@ -26,12 +29,19 @@ class Output(NamedTuple):
         return terminal.printable(f"{self.file.path}: {results}")
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _notes(output: Output) -> list[str]:
     """What may make the verdict, or the place of the errors, mislead."""
     verdict, file = output.verdict, output.file
-    notes = []
-    if verdict.plan and not verdict.plan.registered:
-        notes.append(verdict.plan.notes[0])
+    notes = list(output.plan_notes)
+    if (result := verdict.cann_result) and result.nonfinite and result.passes("mixed"):
+        notes.append(
+            f"A NaN or an infinity is wrong or missing in {_counted(result.nonfinite, 'element')}. "
+            "The mixed tolerance passes nonetheless, as it limits only finite errors."
+        )
     # Where every file is padded alike, only the errors give the padding away.
     first, unit = verdict.wrong.first, check_files.PADDING_BYTES // file.dtype.itemsize
     if first and verdict.size == file.size and file.size % unit == 0 and file.size - first < unit:
@@ -67,6 +77,11 @@ def _places_as_json(places: locations.Places) -> dict[str, Any]:
     }
 
 
+def _plan_as_json(plan: Plan) -> dict[str, Any]:
+    soc = dataclasses.asdict(plan.soc)
+    return {"soc": soc, "num_blocks": len(plan.blocks), "tile_size": plan.tile_size}
+
+
 def _output_as_json(output: Output) -> dict[str, Any]:
     verdict, result = output.verdict, output.verdict.cann_result
     return {
@@ -84,8 +99,10 @@ def _output_as_json(output: Output) -> dict[str, Any]:
         and _numbers(mere=result.mere, mare=result.mare, threshold=result.threshold)
         | {"passed": result.passes("mere-mare")},
         "mixed": result
-        and _numbers(matched=result.matched, max_abs_error=result.max_abs_error)
-        | {"over_limit": result.over_limit, "passed": result.passes("mixed")},
+        and _numbers(matched=result.matched, max_abs_error=result.max_abs_error, limit=result.limit)
+        | {"over_limit": result.over_limit, "nonfinite": result.nonfinite}
+        | {"passed": result.passes("mixed")},
+        "plan": verdict.plan and _plan_as_json(verdict.plan),
         "wrong": _places_as_json(verdict.wrong),
         "far_off": _places_as_json(verdict.far_off),
         "worst": [_element_as_json(element) for element in verdict.worst],
@@ -107,11 +124,13 @@ def _bound_lines(verdict: Verdict) -> Iterator[str]:
     bound, largest = verdict.rules.bound, judge.spell_error(verdict.max_error)
     heading = {"ulp": "ULP  ", "absolute": "ABS  ", "integer": "EXACT"}[verdict.unit]
     others = f"{verdict.misrounded:,} {'unequal' if verdict.unit == 'integer' else 'misrounded'}"
-    yield (
-        f"{heading} {_word(not verdict.over_bound)}: max {largest}, "
-        f"{verdict.over_bound:,} over the bound of {bound:g}, {others}"
-        f"{_ASIDE if bound == math.inf else ''}"
-    )
+    if bound == math.inf:
+        yield f"{heading} max {largest}, {others}{_ASIDE}"
+    else:
+        yield (
+            f"{heading} {_word(not verdict.over_bound)}: max {largest}, "
+            f"{verdict.over_bound:,} over the bound of {bound:g}, {others}"
+        )
     if verdict.beyond_limit:
         yield f"      {verdict.beyond_limit:,} inputs lie beyond the range of this bound"
 
@@ -128,20 +147,24 @@ def _cann_lines(verdict: Verdict) -> Iterator[str]:
         f"{aside['mere-mare']}"
     )
     percent = math.floor(round(result.matched * 1e4, 9)) / 100  # A miss never reads as 99%.
+    nonfinite = f", {result.nonfinite:,} not finite" if result.nonfinite else ""
     yield (
         f"MIXED {_word(result.passes('mixed'))}: "
         f"{percent:g}% match (needs {cann.LEAST_MATCHED:.0%}), "
         f"max error {result.max_abs_error:.3g}, {result.over_limit:,} over the limit"
-        f"{aside['mixed']}"
+        f" of {result.limit:g}{nonfinite}{aside['mixed']}"
     )
 
 
 def _place_lines(verdict: Verdict) -> Iterator[str]:
     wrong, far_off = verdict.wrong, verdict.far_off
-    if verdict.plan is None or (verdict.passed and not wrong.count):
+    if (plan := verdict.plan) is None:
         return
-    plan = verdict.plan
-    yield f"on {plan.soc.name}, in {len(plan.blocks)} blocks with tiles of {plan.tile_size:,}:"
+    blocks = _counted(len(plan.blocks), "block")
+    yield f"on {plan.soc.name}, in {blocks} with tiles of {plan.tile_size:,}:"
+    if verdict.passed and not wrong.count:
+        yield "  every element passes"
+        return
     if not wrong.count:
         yield "  no element is wrong by itself; only the mean error is too large"
         return

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 
 from jax_ascend_ops._tiling.chips import Soc, resolve_soc
+from jax_ascend_ops._tiling.planning import Plan
 
 DEFAULT = "Ascend910B1"
 
@@ -26,3 +27,13 @@ def chip(args: argparse.Namespace) -> Soc:
     if changes == figures:
         return Soc(args.soc or "custom", **changes)
     return dataclasses.replace(resolve_soc(DEFAULT if args.soc is None else args.soc), **changes)
+
+
+def notes(args: argparse.Namespace, plan: Plan) -> list[str]:
+    """Says so if the plan uses fewer cores than --cores names, as it may for a short array."""
+    if args.cores is None or len(plan.blocks) == args.cores:
+        return []
+    return [
+        f"--cores is {args.cores}, but this scheme gives {plan.size:,} elements to only "
+        f"{len(plan.blocks)} of them."
+    ]

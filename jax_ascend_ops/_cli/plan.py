@@ -34,6 +34,7 @@ def main(args: argparse.Namespace) -> int:
         plan = tiling.plan(args.op, math.prod(shape), dtype, soc, scratch_bytes=args.scratch_bytes)
     except TypeError as error:  # The operator does not take this dtype.
         raise ValueError(error) from error
+    plan = dataclasses.replace(plan, notes=(*plan.notes, *chip_flags.notes(args, plan)))
     if args.plot:
         plot_files.check(args.plot)
         plot_files.save(_figure(plan, shape), args.plot)

@@ -48,15 +48,19 @@ FAMILIES = {
     "950": (
         Soc("Ascend950", 64, 253952),  # Our name for the 64-core chips.
         *_alike("Ascend950PR_", "950z", 8, 253952),
-        *_alike("Ascend950PR_", "9579 957b 957c 957d", 56, 253952),
+        *_alike("Ascend950PR_", "9579 957b 957bx 957c 957d", 56, 253952),
         *_alike("Ascend950PR_", "9589 958b", 64, 253952),
         *_alike("Ascend950PR_", "9599", 72, 253952),
         *_alike("Ascend950DT_", "950x 950y", 16, 253952),
         *_alike("Ascend950DT_", "9571 9572 9573 9574 9575 9576 9577 9578", 56, 253952),
         *_alike("Ascend950DT_", "9581 9582 9583 9584 9585 9586 9587 9588", 64, 253952),
+        *_alike("Ascend950DT_", "9581x 9582x", 64, 253952),
         *_alike("Ascend950DT_", "9591 9592 9595 9596 95A1 95A2", 72, 253952),
     ),
+    "350": (Soc("Ascend350_354f", 28, 253952), Soc("Ascend350_355e", 32, 253952)),
 }
+# Of these families we know the figures, but not which schemes Ascend registers for them.
+UNCONFIRMED = ("350",)
 CHIPS = tuple(chip for family in FAMILIES.values() for chip in family)
 _BY_NAME = {chip.name.lower(): chip for chip in CHIPS}
 

@@ -32,9 +32,11 @@ def origin(
 ) -> tuple[bool, str]:
     """Whether Ascend registers this very plan, and a sentence that says whose it is."""
     ours = f"This plan ({scheme}) is our extension"
+    family = chips.family_of(soc)
+    if family in chips.UNCONFIRMED:
+        return False, f"{ours}: which schemes the {family} family registers is not confirmed."
     if not registrations:
         return False, f"{ours}: we model no tiling of Ascend's for this operator."
-    family = chips.family_of(soc)
     entry = next((each for each in registrations if each.family in (None, family)), None)
     if entry is None:
         homes = " and ".join(f"the {e.family} family" for e in registrations if not e.difference)

@@ -73,5 +73,7 @@ def plan(op: str, scheme: schemes.Scheme, size: int, dtype: np.dtype, soc: Soc) 
         blocks.append(Block(offset, block_size, *cut(block_size, tile_size)))
         offset += block_size
     registered, origin = origins.origin(op, scheme.title, scheme.ascend, dtype, soc)
+    if scheme.own_tile:
+        registered, origin = False, f"This plan ({scheme.title}) has a tile length of your own."
     data = tuple(fields.items())
     return Plan(op, size, dtype, soc, tile_size, tuple(blocks), data, registered, (origin, *notes))

@@ -34,10 +34,12 @@ class Scheme(abc.ABC):
 
     Attributes:
       ascend: What Ascend registers for the operator. With nothing, every plan is our extension.
+      own_tile: A kernel's own tile length, which then replaces the one that the buffer gives.
     """
 
     title: ClassVar[str]
     ascend: tuple[Registration, ...] = dataclasses.field(default=(), repr=False)
+    own_tile: int | None = dataclasses.field(default=None, repr=False)
 
     @abc.abstractmethod
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split: ...
@@ -45,6 +47,10 @@ class Scheme(abc.ABC):
     def largest(self, field: str) -> int:
         """The most that a field of the tiling data can hold."""
         return _MAX_32_BITS
+
+    def tiled(self, tile_size: int) -> "Scheme":
+        """The same scheme with tiles of this many elements."""
+        return dataclasses.replace(self, own_tile=as_count("tile_size", tile_size, least=1))
 
     def lent(self, scratch_bytes: int) -> "Scheme":
         """The same scheme with a scratch buffer of this size."""
@@ -62,10 +68,10 @@ class BigAndSmallCores(Scheme):
 
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
         itemsize = dtype.itemsize
-        tile_size = _tile_size(
+        tile_size = self.own_tile or _tile_size(
             "buffer", soc.buffer_bytes, _buffer_parts(itemsize) * itemsize, _UNIT_BYTES // itemsize
         )
-        split = _deal_units(size, itemsize, soc, tile_size)
+        split = _deal_units(size, itemsize, soc, tile_size, tile_size)
         if size - 1 <= _MAX_32_BITS:
             return split
         note = (
@@ -96,8 +102,12 @@ class ScratchChunks(Scheme):
                 f"scratch_bytes = {lent} exceeds the chip's buffer of {soc.buffer_bytes} bytes"
             )
         copies = 2 if dtype.itemsize >= 4 else 6
-        chunk = _tile_size("scratch buffer", int(lent), copies * dtype.itemsize, _CHUNK_ALIGNMENT)
-        split = _deal_units(size, dtype.itemsize, soc, chunk)
+        chunk = self.own_tile or _tile_size(
+            "scratch buffer", int(lent), copies * dtype.itemsize, _CHUNK_ALIGNMENT
+        )
+        units = soc.buffer_bytes // _buffer_parts(dtype.itemsize) // _UNIT_BYTES
+        tile_of_cos = units * (_UNIT_BYTES // dtype.itemsize)
+        split = _deal_units(size, dtype.itemsize, soc, chunk, self.own_tile or tile_of_cos)
         return split._replace(fields=split.fields | {"calSize": chunk})
 
 
@@ -120,7 +130,7 @@ class EvenBlocks(Scheme):
     def split(self, size: int, dtype: np.dtype, soc: Soc) -> Split:
         itemsize = dtype.itemsize
         buffers = self.integer_buffers if "int" in dtype.name or dtype.kind == "b" else 4
-        tile_size = _tile_size(
+        tile_size = self.own_tile or _tile_size(
             "buffer", soc.buffer_bytes, buffers * itemsize, _VECTOR_BYTES // itemsize
         )
         cores = min(soc.cores, ceil_div(size * itemsize, _BYTES_PER_CORE))
@@ -165,11 +175,11 @@ def _tile_size(memory: str, available: int, bytes_per_element: int, alignment: i
     return available // least * alignment
 
 
-def _deal_units(size: int, itemsize: int, soc: Soc, tile_size: int) -> Split:
+def _deal_units(size: int, itemsize: int, soc: Soc, tile_size: int, most_alone: int) -> Split:
+    """Deals out 32-byte units. An input of up to `most_alone` elements stays on one core."""
     unit = _UNIT_BYTES // itemsize
     units = ceil_div(size, unit)
-    fits_one_core = units <= soc.buffer_bytes // _buffer_parts(itemsize) // _UNIT_BYTES
-    cores = min(1 if fits_one_core else soc.cores, units)
+    cores = min(1 if size <= most_alone else soc.cores, units)
     units_each, big_cores = divmod(units, cores) if size else (0, 0)
     small = units_each * unit
     big = small + unit if big_cores else 0
