@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
+RELEASES ?=
 RUN = $(VENV)/bin/python -m
 
-.PHONY: demo test lint benchmark accuracy tables wheel
+.PHONY: demo test lint benchmark accuracy releases tables wheel
 
 demo: $(VENV)/ready
 	@$(RUN) examples.demo
@@ -25,6 +26,9 @@ benchmark: $(VENV)/ready
 
 accuracy: $(VENV)/ready
 	$(RUN) tools.prove
+
+releases: $(VENV)/ready
+	$(RUN) tools.check_releases $(RELEASES)
 
 tables: $(VENV)/ready
 	$(RUN) tools.generate_tables

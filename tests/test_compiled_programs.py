@@ -11,7 +11,7 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from benchmarks import cliffs, programs
-from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._arithmetic import compiler, jax_features
 from jax_ascend_ops._core import lowering
 from jax_ascend_ops._core.dispatch import Kernel
 from tests import support
@@ -141,18 +141,25 @@ class LongProgramTest(absltest.TestCase):
             len(kernel_sizes(ours)), 24, len(re.findall(r"sine\(", theirs.as_text()))
         )
 
-    @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
+    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
     def test_an_unrolled_gradient_is_not_one_loop(self):
         program = functools.partial(cliffs.steps, 12, ops)
         compiled = support.compile_program(program, support.shaped(4096))
         self.assertGreaterEqual(support.loop_count(compiled), 12)
         self.assertLen(kernel_sizes(compiled), 24)
 
-    @absltest.skipIf(jax.__version_info__ < (0, 12), "it fuses through barriers")
+    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
     def test_an_odd_number_of_short_rows_is_flattened(self):
-        with mock.patch.object(jax, "device_count", return_value=1):
-            program = support.compile_program(ops.cos, support.shaped(33333, 3))
+        self.assertGreater(jax.device_count(), 1)  # Only the program's own devices count.
+        program = support.compile_program(ops.cos, support.shaped(33333, 3))
         self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
+
+    def test_but_not_if_they_may_be_sharded(self):
+        mesh = jax.sharding.Mesh(jax.devices()[:3], ("columns",))
+        sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
+        x = jax.ShapeDtypeStruct((33333, 3), jnp.float32, sharding=sharding)
+        self.assertNotIn("99999", jax.jit(ops.cos).lower(x).as_text())
+        self.assertNotIn("99999", support.exported_text(ops.cos, "cpu", support.shaped(33333, 3)))
 
     def test_a_call_adds_a_few_operations_to_its_loop(self):
         """From some thousands of operations on, XLA no longer vectorises a loop."""

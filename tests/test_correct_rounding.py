@@ -11,7 +11,7 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic import fusing, rounding_tables
+from jax_ascend_ops._arithmetic import jax_features, rounding_tables
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._testing import inputs, judge, references, terms, ulp
@@ -82,7 +82,7 @@ class RoundingTest(parameterized.TestCase):
         words = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800000, 0xFF800000], np.uint32)
         single = np.concatenate([hardest(name), low_inputs(), words.view(np.float32)])
         for x in (single, inputs.every_value("float16"), inputs.every_value("bfloat16")):
-            run = functools.partial(kernel.run, "accelerator", fused=fusing.AVAILABLE)
+            run = functools.partial(kernel.run, "accelerator", fused=jax_features.HAS_FMA)
             program = emulator.Program(run, x.dtype)
             for fuse in emulator.compilers(8 if x is single else 2):
                 assert_rounded(name, x, program(x, fuse))

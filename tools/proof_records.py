@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic import fusing
+from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import dispatch, modes
 from jax_ascend_ops._testing import checksums, judge, peers, tally, terms
 
@@ -77,10 +77,10 @@ class Configuration:
         if self.on_cpu and dtype == "float32" and not operator.exact:
             columns += [mode + ACCELERATOR for mode in modes.GENERAL_MODES]
             # Where jax has no `fma`, a GPU runs the very kernel that a CPU without one does.
-            if modes.ROUNDED in operator.modes and fusing.AVAILABLE and not self.max_isa:
+            if modes.ROUNDED in operator.modes and jax_features.HAS_FMA and not self.max_isa:
                 columns.append(modes.ROUNDED + ACCELERATOR)
         # The docs compare with the newest jax only.
-        if peers.peer(name) and dtype == "float32" and fusing.AVAILABLE and not self.max_isa:
+        if peers.peer(name) and dtype == "float32" and jax_features.HAS_FMA and not self.max_isa:
             columns.append(JNP)
         return (Key(name, dtype, column) for column in columns)
 
@@ -104,7 +104,7 @@ class Configuration:
     def _is_rounded(self, key: Key) -> bool:
         """Whether this runs a correctly rounded kernel, so that one sweep serves every mode."""
         if key.dtype == "float32" and not _table.OPERATORS[key.name].exact:
-            form = key.mode, self.platform(key), np.dtype(np.float32), fusing.AVAILABLE
+            form = key.mode, self.platform(key), np.dtype(np.float32), jax_features.HAS_FMA
             return bool(dispatch.arithmetic_for(_table.OPERATORS[key.name], *form).owner)
         return key.mode == modes.ROUNDED
 
@@ -121,7 +121,7 @@ class Configuration:
 
 def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
     """For a CPU to run: the public operator, if one of its modes is that kernel."""
-    operator, form = _table.OPERATORS[name], (np.dtype(np.float32), fusing.AVAILABLE)
+    operator, form = _table.OPERATORS[name], (np.dtype(np.float32), jax_features.HAS_FMA)
     wanted = dispatch.arithmetic_for(operator, mode, "accelerator", *form)
     for cpu_mode in operator.modes:
         if dispatch.arithmetic_for(operator, cpu_mode, "cpu", *form) is wanted:

@@ -1,4 +1,4 @@
-"""Fused multiply-add: the one place that knows whether this jax offers it."""
+"""Fused multiply-add, for a jax that has it (`jax_features.HAS_FMA`)."""
 
 import collections
 from collections.abc import Callable, Sequence
@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
-
-AVAILABLE = hasattr(lax, "fma")  # Not in jax 0.10.
 
 
 def fma(a: Any, b: Any, c: Any) -> Array:

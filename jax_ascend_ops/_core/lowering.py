@@ -4,6 +4,8 @@ XLA judges operations one at a time, and a kernel is many cheap ones. Written ou
 every consumer, recomputed for each row of a broadcast, and torn apart ahead of a reduction; a long
 program's loop goes scalar, and an unrolled gradient takes exponential time. A map is fused just as
 XLA's own sine is, and is still vectorised. Nor can XLA's algebra see a rounding through it.
+
+StableHLO lists `map` as deprecated. On a jax that lacks it, kernels are written out.
 """
 
 import functools
@@ -20,12 +22,11 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from jax_ascend_ops._arithmetic import bits, compiler, fusing
+from jax_ascend_ops._arithmetic import bits, compiler, jax_features
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Platform
 
-_OLDER = jax.__version_info__ < (0, 12)
 _QUICKLY_FOLDED = 64
 
 # It exists only while a kernel is lowered, so it needs no rule for any transformation.
@@ -33,7 +34,19 @@ _map_p = Primitive("ascend_map")
 _map_p.def_abstract_eval(lambda first, *_, body: first.update(weak_type=False))
 
 
+def may_be_sharded(context: Any) -> bool:
+    """Whether the program that is being lowered may run on several devices.
+
+    A program that is exported for one device can still be called on several.
+    """
+    module = context.module_context
+    devices = getattr(module.axis_context, "num_devices", None)
+    return devices != 1 or module.lowering_parameters.for_export
+
+
 def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) -> Any:
+    fused = jax_features.EXPORTS_FMA if context.is_forward_compat() else jax_features.HAS_FMA
+    body = functools.partial(body, fused=fused)
     scalars = [jax.core.ShapedArray((), x.dtype) for x in context.avals_in]
     types = [ir.RankedTensorType.get([], mlir.dtype_to_ir_type(x.dtype)) for x in scalars]
     axes = ir.DenseI64ArrayAttr.get(list(range(context.avals_in[0].ndim)))
@@ -45,7 +58,7 @@ def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) ->
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
     ):
         stablehlo.ReturnOp(mlir.lower_fun(body, multiple_results=False)(inner, *block.arguments))
-    if _OLDER and getattr(context.module_context.axis_context, "num_devices", 2) > 1:
+    if not jax_features.SHARDS_MAPS and may_be_sharded(context):
         outer = context.replace(avals_in=[*context.avals_out, *context.avals_in], primitive=None)
         return mlir.lower_fun(_sharded_like, False)(outer, operation.result, *operands)
     return operation.results
@@ -61,25 +74,36 @@ def _unpacked(x: Array, dtype: np.dtype) -> Array:
 def _against_folding(x: Array) -> list[Array]:
     """An operand that the map ignores, and that XLA does not know for a constant.
 
-    jax 0.10 would fold a map of constants in its interpreter, at 0.15 ms an element.
+    An older jax would fold a map of constants in its interpreter, which is very slow.
     """
-    if not _OLDER or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
+    if not jax_features.FOLDS_LARGE_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
         return []
     return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
 
 
 def _sharded_like(y: Array, *operands: Array) -> Array:
-    """`y`, through steps that LLVM drops. jax 0.10 propagates no sharding through a map."""
+    """`y`, through steps that LLVM drops, for a jax that propagates no sharding through a map."""
     for x in operands:
         words = compiler.words(lax.real(x) if x.dtype.kind == "c" else x)
         y = lax.select(words | words.dtype.type(1) == 0, jnp.zeros_like(y), y)
     return y
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
-def _on_scalars(kernel: Kernel, platform: Platform, *scalars: Array) -> Sequence[Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+def _on_scalars(
+    kernel: Kernel, platform: Platform, fused: bool, *scalars: Array
+) -> Sequence[Array]:
     """Jitted so that a kernel is traced once, whatever the shapes on which it is called."""
-    return kernel.run(platform, *scalars, fused=fusing.AVAILABLE)
+    return kernel.run(platform, *scalars, fused=fused)
+
+
+def kept_rounded(arrays: Sequence[Array]) -> list[Array]:
+    """The arrays at the edge of a written-out kernel, hidden from the operations next to them.
+
+    XLA might otherwise skip a narrow float's rounding, or fuse a last product into its consumer.
+    """
+    with promotion.keeping_64_bits(*arrays):
+        return [compiler.opaque(x) if jnp.issubdtype(x.dtype, jnp.floating) else x for x in arrays]
 
 
 def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Array]:
@@ -87,6 +111,8 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     dtypes, count = [x.dtype for x in operands], len(kernel.function.results)
     if kernel.is_exact(dtypes[0]):
         return kernel.run(platform, *operands)
+    if not jax_features.HAS_MAP:
+        return kept_rounded(kernel.run(platform, *kept_rounded(operands)))
 
     # Floats pass as their bits where XLA might hold a narrow one in more precision, where it
     # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
@@ -97,10 +123,10 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     def packed(x: Array) -> Array:
         return bits.to_bits(x) if as_bits and jnp.issubdtype(x.dtype, jnp.floating) else x
 
-    def body(index: int, *scalars: Array) -> Array:
+    def body(index: int, *scalars: Array, fused: bool) -> Array:
         with promotion.keeping_64_bits(*operands):
             scalars = tuple(map(_unpacked, scalars, dtypes))
-            return packed(_on_scalars(bare, platform, *scalars)[index])
+            return packed(_on_scalars(bare, platform, fused, *scalars)[index])
 
     def maps(*arrays: Array) -> Sequence[Array]:
         bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
@@ -117,15 +143,15 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
 def _splits_badly(shape: tuple[Any, ...]) -> bool:
     """Whether two threads would get unequal numbers of short rows, and so check every index."""
     large = len(shape) > 1 and math.prod(shape) >= 2**16
-    return large and shape[0] % 2 == 1 and shape[-1] < 8 and jax.device_count("cpu") == 1
+    return large and shape[0] % 2 == 1 and shape[-1] < 8
 
 
-def for_cpu(kernel: Kernel, *operands: Array) -> Sequence[Array]:
-    """`as_maps`, with barriers where they pay. jax 0.10 would ignore those."""
+def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
+    """`as_maps`, with barriers where they pay. Operands that may be `sharded` keep their shape."""
     x = operands[0]
-    if _OLDER or kernel.is_exact(x.dtype) or not isinstance(x.size, int):
+    if not jax_features.KEEPS_BARRIERS or kernel.is_exact(x.dtype) or not isinstance(x.size, int):
         return as_maps(kernel, "cpu", *operands)
-    if _splits_badly(x.shape):
+    if not sharded and _splits_badly(x.shape):
         flat = lax.optimization_barrier([operand.ravel() for operand in operands])
         return [y.reshape(x.shape) for y in lax.optimization_barrier(as_maps(kernel, "cpu", *flat))]
     results = as_maps(kernel, "cpu", *operands)

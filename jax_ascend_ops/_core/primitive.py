@@ -45,9 +45,11 @@ def _types(first: Any, *_: Any, kernel: Kernel) -> list[Any]:
     return [first.update(weak_type=False)] * len(kernel.function.results)
 
 
-def _on_cpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
+def _on_cpu(context: Any, *operands: Any, kernel: Kernel) -> Any:
     compiler.refuse_fast_math()
-    return lowering.for_cpu(kernel, *operands)
+    sharded = lowering.may_be_sharded(context)
+    lower = mlir.lower_fun(lambda *arrays: lowering.for_cpu(kernel, *arrays, sharded=sharded))
+    return lower(context, *operands)
 
 
 def _on_gpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
@@ -82,7 +84,7 @@ kernel_p.def_impl(_evaluate)
 kernel_p.def_abstract_eval(_types)
 ad.primitive_jvps[kernel_p] = _jvp
 batching.fancy_primitive_batchers[kernel_p] = _batch
-mlir.register_lowering(kernel_p, mlir.lower_fun(_on_cpu), platform="cpu")
+mlir.register_lowering(kernel_p, _on_cpu, platform="cpu")
 mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="cuda")
 mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="rocm")
 mlir.register_lowering(kernel_p, mlir.lower_fun(_elsewhere))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 from jax import Array, lax
 
+from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import primitive, promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.interop import written_out
@@ -41,6 +42,6 @@ def bind(kernel: Kernel, *operands: Array) -> Sequence[Array]:
             default=interpreted,
         )
 
-    symbolic_zeros = jax.__version_info__ >= (0, 12)  # Before that, Mosaic may refuse them.
+    symbolic_zeros = jax_features.PALLAS_TAKES_SYMBOLIC_ZEROS
     differentiable = written_out.with_derivatives(run, kernel, bind, symbolic_zeros)
     return differentiable(*promotion.broadcast(*operands))

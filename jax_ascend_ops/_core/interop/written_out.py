@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, primitive, promotion
+from jax_ascend_ops._core import derivatives, lowering, primitive
 from jax_ascend_ops._core.dispatch import Kernel
 
 Run = Callable[..., Sequence[Array]]
@@ -28,11 +28,7 @@ def for_default_backend(kernel: Kernel, *operands: Array) -> Sequence[Array]:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(kernel: Kernel, platform: Any, *operands: Array) -> Sequence[Array]:
     def run(*operands: Array) -> Sequence[Array]:
-        results = kernel.run(platform, *tripwired(kernel, operands))
-        # Or XLA might skip a narrow result's rounding, or fuse a last product into its consumer.
-        with promotion.keeping_64_bits(*results):
-            real = jnp.issubdtype(results[0].dtype, jnp.floating)
-            return list(map(compiler.opaque, results)) if real else results
+        return lowering.kept_rounded(kernel.run(platform, *tripwired(kernel, operands)))
 
     return with_derivatives(run, kernel, primitive.bind)(*operands)
 

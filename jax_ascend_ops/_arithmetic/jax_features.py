@@ -1,0 +1,36 @@
+"""What the installed jax can do. No other module of the package asks for its version.
+
+`make releases` checks the package on every release that it admits.
+"""
+
+import jax
+from jax import lax
+from jax.extend.mlir.dialects import stablehlo
+
+_VERSION = jax.__version_info__
+
+# `lax.fma` exists, as it does from jax 0.12.1.
+HAS_FMA = hasattr(lax, "fma")
+
+# An exported program may hold a fused multiply-add. `jax.export` writes a StableHLO that is four
+# weeks old, and on jax 0.12.1 that has no such operation.
+EXPORTS_FMA = HAS_FMA and _VERSION >= (0, 12, 2)
+
+# `stablehlo.map` exists. Every release so far has it, but StableHLO lists it as deprecated.
+HAS_MAP = hasattr(stablehlo, "MapOp")
+
+# A map's result is sharded as its operands are. Earlier releases gather them on every device.
+SHARDS_MAPS = _VERSION >= (0, 12, 1)
+
+# XLA folds a large map of constants in its interpreter, which takes 0.15 ms an element.
+FOLDS_LARGE_MAPS = _VERSION < (0, 12)
+
+# A CPU loop ends at `optimization_barrier`. Earlier releases fuse through it.
+KEEPS_BARRIERS = _VERSION >= (0, 12)
+
+# The parts of a concatenation are written straight into it. Earlier releases give each part a
+# temporary, and copy it.
+FUSES_JOINS = _VERSION >= (0, 12)
+
+# A derivative rule inside a Pallas kernel may use symbolic zeros. Earlier, Mosaic may refuse them.
+PALLAS_TAKES_SYMBOLIC_ZEROS = _VERSION >= (0, 12)

@@ -1,0 +1,129 @@
+"""A short check of what differs between releases of jax. `make releases` runs it on each of them.
+
+It imports only what tools/check_releases.py installs.
+"""
+
+import importlib
+import importlib.util
+import re
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import parameterized
+from jax.extend.mlir.dialects import stablehlo
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_ascend_ops as ops
+from jax_ascend_ops import _table, testing
+from jax_ascend_ops._arithmetic import jax_features
+
+COLLECTIVE = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
+X = np.linspace(0.01, 80, 4096, dtype=np.float32)
+
+
+def assert_within_bound(fn, name, mode="high_precision", x=X):
+    bound = _table.OPERATORS[name].bound(mode, x.dtype, jax.default_backend())
+    testing.assert_ulp(fn, name, x, max_ulp=bound)
+
+
+def exported(fn, *args, **options):
+    """The exported program, read back from its bytes if JAX has the package that writes them."""
+    program = jax.export.export(jax.jit(fn), **options)(*args)
+    if importlib.util.find_spec("flatbuffers"):
+        return jax.export.deserialize(program.serialize())
+    return program
+
+
+def mixture(x):
+    """Kernels of one and two operands, and of one and two results."""
+    sine, cosine = ops.sincos(x)
+    return ops.atan2(sine, 1 + ops.exp(cosine))
+
+
+class ReleaseTest(parameterized.TestCase):
+    @parameterized.named_parameters(
+        ("cos", "cos", "high_precision", "float32"),
+        ("portable_sincos", "sincos", "portable", "float32"),
+        ("rounded_log", "log", "correctly_rounded", "float32"),
+        ("fast_exp", "exp", "high_performance", "float32"),
+        ("narrow_tanh", "tanh", "high_precision", "bfloat16"),
+    )
+    def test_values_of(self, name, mode, dtype):
+        assert_within_bound(lambda x: getattr(ops, name)(x, mode=mode), name, mode, X.astype(dtype))
+
+    def test_gradient(self):
+        slope = jax.grad(lambda x: ops.sin(x).sum())(X)
+        np.testing.assert_allclose(slope, np.cos(X.astype(np.float64)), rtol=2e-7)
+
+    def test_substitute(self):
+        def program(x):
+            return jax.lax.map(jax.checkpoint(jnp.sin), x.reshape(4, -1)).ravel()
+
+        self.assertIn("ascend_kernel", str(jax.make_jaxpr(ops.substitute(program))(X)))
+        assert_within_bound(ops.substitute(program), "sin")
+
+    @parameterized.named_parameters(("default", "high_precision"), ("portable", "portable"))
+    def test_export(self, mode):
+        program = exported(lambda x: ops.cos(x, mode=mode), X)
+        assert_within_bound(program.call, "cos", mode)
+
+    def test_export_for_cuda(self):
+        program = exported(ops.cos, X, platforms=["cuda"])
+        self.assertNotIn("stablehlo.cosine", program.mlir_module())
+
+    def test_an_export_is_fused_if_it_can_be(self):
+        text = exported(ops.cos, X, platforms=["cuda"]).mlir_module()
+        self.assertEqual("stablehlo.fma" in text, jax_features.EXPORTS_FMA)
+
+    def assert_stays_sharded(self, fn):
+        sharding = NamedSharding(Mesh(jax.devices("cpu"), ("chips",)), P("chips"))
+        self.assertGreater(sharding.num_devices, 1)
+        x = jax.device_put(X, sharding)
+        program = jax.jit(fn).lower(x).compile()
+        self.assertEmpty(COLLECTIVE.findall(program.as_text()))
+        self.assertTrue(program(x).sharding.is_equivalent_to(sharding, 1))
+        wide = X.astype(np.float64)
+        wanted = np.arctan2(np.sin(wide), 1 + np.exp(np.cos(wide)))
+        np.testing.assert_allclose(program(x), wanted, rtol=1e-6)
+
+    def test_sharded_input(self):
+        self.assert_stays_sharded(mixture)
+
+    def test_sharded_input_to_an_export_for_one_device(self):
+        program = exported(mixture, X, platforms=["cpu"])
+        self.assertEqual(program.nr_devices, 1)
+        self.assert_stays_sharded(program.call)
+
+
+class WithoutMapTest(parameterized.TestCase):
+    """A future jax may lack the deprecated `stablehlo.map`."""
+
+    def setUp(self):
+        super().setUp()
+        self.addCleanup(jax.clear_caches)
+        self.addCleanup(importlib.reload, jax_features)
+        self.enter_context(mock.patch.dict(vars(stablehlo)))
+        vars(stablehlo).pop("MapOp", None)
+        importlib.reload(jax_features)
+        jax.clear_caches()
+
+    def test_kernels_are_written_out_and_keep_their_bounds(self):
+        assert_within_bound(ops.sincos, "sincos")
+        assert_within_bound(jax.vmap(jax.grad(lambda x: ops.sin(x))), "cos")
+        self.assertNotIn("stablehlo.map", exported(mixture, X, platforms=["cuda"]).mlir_module())
+
+    def test_a_result_is_rounded_before_its_consumer_reads_it(self):
+        def exp(x):
+            return ops.exp(x, mode="high_performance")
+
+        def gelu(x):
+            return ops.gelu(x, mode="high_performance")
+
+        for fn in exp, gelu:
+            for x in X / 40, (X / 40).astype(jnp.bfloat16):
+                y = fn(x).astype(np.float32)
+                gap = jax.jit(lambda x, y, fn=fn: fn(x).astype(np.float32) - y)(x, y)
+                np.testing.assert_array_equal(gap, 0)
