@@ -18,7 +18,8 @@ from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
-from jax_ascend_ops._arithmetic import jax_features
+from jax_ascend_ops._arithmetic import compiler, jax_features
+from jax_ascend_ops._testing import terms
 
 COLLECTIVE = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
 X = np.linspace(0.01, 80, 4096, dtype=np.float32)
@@ -115,15 +116,16 @@ class WithoutMapTest(parameterized.TestCase):
         assert_within_bound(jax.vmap(jax.grad(lambda x: ops.sin(x))), "cos")
         self.assertNotIn("stablehlo.map", exported(mixture, X, platforms=["cuda"]).mlir_module())
 
-    def test_a_result_is_rounded_before_its_consumer_reads_it(self):
+    @parameterized.parameters("float32", "float16")
+    def test_a_result_is_rounded_before_its_consumer_reads_it(self, dtype):
+        """A GPU drops a pair of casts, and a CPU does not, so the program's text is read too."""
+
         def exp(x):
             return ops.exp(x, mode="high_performance")
 
-        def gelu(x):
-            return ops.gelu(x, mode="high_performance")
-
-        for fn in exp, gelu:
-            for x in X / 40, (X / 40).astype(jnp.bfloat16):
-                y = fn(x).astype(np.float32)
-                gap = jax.jit(lambda x, y, fn=fn: fn(x).astype(np.float32) - y)(x, y)
-                np.testing.assert_array_equal(gap, 0)
+        x = (X / 40).astype(dtype)
+        rest = jax.jit(lambda x, y: exp(x).astype(np.float32) - y)(x, exp(x).astype(np.float32))
+        np.testing.assert_array_equal(rest, 0)
+        kernel = jax.make_jaxpr(terms.kernel_of("exp", "high_performance", "accelerator"))(x)
+        hiding = [eqn.primitive for eqn in jax.make_jaxpr(compiler.opaque)(x).eqns]
+        self.assertEqual([eqn.primitive for eqn in kernel.eqns[-len(hiding) :]], hiding)

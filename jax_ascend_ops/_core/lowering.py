@@ -98,7 +98,7 @@ def _on_scalars(
 
 
 def kept_rounded(arrays: Sequence[Array]) -> list[Array]:
-    """The arrays at the edge of a written-out kernel, hidden from the operations next to them.
+    """The results of a written-out kernel, hidden from the operations that consume them.
 
     XLA might otherwise skip a narrow float's rounding, or fuse a last product into its consumer.
     """
@@ -112,7 +112,7 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     if kernel.is_exact(dtypes[0]):
         return kernel.run(platform, *operands)
     if not jax_features.HAS_MAP:
-        return kept_rounded(kernel.run(platform, *kept_rounded(operands)))
+        return kept_rounded(kernel.run(platform, *operands))
 
     # Floats pass as their bits where XLA might hold a narrow one in more precision, where it
     # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
