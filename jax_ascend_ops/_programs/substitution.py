@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
@@ -40,7 +39,11 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
 
     The result is traced and compiled once for each signature, as under `jax.jit`. Arrays are
     traced, and so is an argument that is a Python float, unless `fn` needs its value. All else is
-    static. What `fn` computes in NumPy or at trace time is out of reach.
+    static, and `fn` is traced again when a Python object that it reads has changed. What `fn`
+    computes in NumPy or at trace time is out of reach.
+
+    Flax NNX objects keep the changes that `fn` makes to them. If `fn` mutates any other argument,
+    or stores a traced array outside itself, the call raises a `RuntimeError`.
 
     Args:
       fn: A function that JAX can trace. It may take and return any pytrees.
@@ -85,7 +88,7 @@ def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Subst
     policy = Policy()
     if isinstance(fn, type(substitute)) and fn in _origins:
         fn, policy = fn.__wrapped__, _origins[fn]  # type: ignore[attr-defined]
-    closed, _ = tracing.with_arguments(functools.partial(tracing.trace, fn), args, kwargs, set())
+    closed, _ = tracing.with_arguments(tracing.trace, fn, args, kwargs)
     counts = collections.Counter(_fates(closed.jaxpr, policy, None))
     report = Substitutions({}, {})
     for (name, reason), count in sorted(counts.items(), key=lambda item: item[0][0]):

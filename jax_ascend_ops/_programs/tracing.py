@@ -1,58 +1,31 @@
-"""From a Python call to a jaxpr: which arguments are traced, and when a trace is reused."""
+"""From a Python call to a jaxpr: the one way in which every wrapper takes its arguments."""
 
-import dataclasses
+import contextvars
+import copy
 import functools
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 from jax.extend.core import ClosedJaxpr
+
+from jax_ascend_ops._core import interop
+from jax_ascend_ops._programs import side_effects, trace_cache
+from jax_ascend_ops._programs.arguments import TREATMENTS, Call, name_of
+from jax_ascend_ops._programs.skeleton import Skeleton as Skeleton
+from jax_ascend_ops._programs.skeleton import split as split
+from jax_ascend_ops._programs.trace_cache import Signature, TraceCache
 
 _T = TypeVar("_T")
 
+# Takes a pure function, a call's skeleton and its arrays, and gives the function's result.
+Transformation = Callable[[Callable[..., Any], Skeleton, Sequence[Any]], Any]
 
-def _is_array(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind not in "OSUMm" and leaf.dtype != jax.dtypes.float0
-    return isinstance(leaf, jax.Array | jax.core.Tracer | jax.Ref | jax.ShapeDtypeStruct)
+# The call that a jitted program is traced for. As an argument, JAX's caches would keep it alive.
+_current_call: contextvars.ContextVar[Call] = contextvars.ContextVar("current_call")
 
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True, eq=False)
-class Skeleton:
-    """A pytree without its arrays. None, which is never a leaf, marks their places."""
-
-    structure: Any
-    leaves: tuple[Any, ...]
-
-    def filled(self, arrays: Sequence[Any]) -> Any:
-        rest = iter(arrays)
-        return self.structure.unflatten([next(rest) if x is None else x for x in self.leaves])
-
-    @functools.cached_property
-    def _key(self) -> Hashable:
-        """Tells 1 from True, and 0.0 from -0.0. What cannot be hashed equals nothing else."""
-        values = [repr(x) if isinstance(x, float | complex) else x for x in self.leaves]
-        key = self.structure, tuple(values), tuple(map(type, self.leaves))
-        try:
-            hash(key)
-        except TypeError:
-            return object()
-        return key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Skeleton) and self._key == other._key
-
-
-def split(tree: Any) -> tuple[Skeleton, list[Any]]:
-    leaves, structure = jax.tree.flatten(tree)
-    skeleton = Skeleton(structure, tuple(None if _is_array(x) else x for x in leaves))
-    return skeleton, [x for x, kept in zip(leaves, skeleton.leaves, strict=True) if kept is None]
+# Errors that another treatment of the arguments would not cure.
+_FINAL_ERRORS = side_effects.SideEffectError, FloatingPointError, jax.errors.JaxRuntimeError
 
 
 def trace(
@@ -74,74 +47,131 @@ def trace(
     return jax.make_jaxpr(flat)(*arrays), skeletons[0]
 
 
-def name_of(fn: Callable[..., Any]) -> str:
-    return str(getattr(fn, "__name__", type(fn).__name__))
-
-
 def check_callable(user: str, fn: object) -> None:
     if not callable(fn):
         raise TypeError(f"{user} takes a function, not {type(fn).__name__}")
 
 
 def with_arguments(
-    run: Callable[[Skeleton, list[Any]], _T],
+    run: Callable[[Callable[..., Any], Skeleton, Sequence[Any]], _T],
+    fn: Callable[..., Any],
     args: Sequence[Any],
-    kwargs: dict[str, Any],
-    need_values: set[Skeleton],
+    kwargs: Mapping[str, Any],
 ) -> _T:
-    """Calls `run` on the two halves of `(args, kwargs)`.
+    """Gives `run`, such as `trace`, what a transformation would get for `fn(*args, **kwargs)`.
 
-    An argument that is a Python float tends to change from call to call, so it is traced, unless
-    that fails; `need_values` remembers such calls. A float inside a pytree is part of a model's
-    configuration, and libraries would take it for a parameter if it became an array.
+    Nothing is compiled or kept, and no state is written back.
     """
-    exact, arrays = split((args, kwargs))
-    if not any(type(x) in (float, complex) for x in (*args, *kwargs.values())):
-        return run(exact, arrays)
-    boxed = [_boxed(x) for x in args], {name: _boxed(x) for name, x in kwargs.items()}
-    loose, values = split(boxed)
-    if loose in need_values:
-        return run(exact, arrays)
-    try:
-        return run(loose, values)
-    except (TypeError, ValueError):  # JAX has several ways to say that it needs the value.
-        pass
-    result = run(exact, arrays)
-    need_values.add(loose)
-    return result
 
+    def attempt(call: Call, signature: Signature) -> _T:
+        call.read_state(signature.hidden, {})
+        _check_floats(call)
+        return _applied(run, call, call.arrays)
 
-def _boxed(x: Any) -> Any:
-    return jax.numpy.asarray(x) if type(x) in (float, complex) else x
-
-
-# Takes a function, a call's skeleton and its arrays, and gives the function's result.
-Transformation = Callable[[Callable[..., Any], Skeleton, Sequence[Any]], Any]
-
-# By the identity of each function that is still alive, so that wrapping it again compiles nothing.
-_compiled: dict[int, dict[Transformation, Callable[..., Any]]] = {}
+    return _first_that_traces(attempt, TraceCache(), fn, args, kwargs)[1]
 
 
 def transformed(fn: Callable[..., Any], transformation: Transformation) -> Callable[..., Any]:
-    """`fn` under a hashable transformation, which runs once for each signature, as under `jit`."""
-    try:
-        reference: Callable[[], Any] = weakref.ref(fn)
-    except TypeError:
-        fn = functools.partial(fn)
-        reference = weakref.ref(fn)
-    if id(fn) not in _compiled:
-        weakref.finalize(fn, _compiled.pop, id(fn), None)
+    """`fn` under a hashable transformation, which runs once for each signature and state."""
+    cache = trace_cache.cache_for(fn, transformation)
+    attempt = functools.partial(_run_compiled, cache, transformation)
 
-    def staged(call: Skeleton, arrays: list[Any]) -> tuple[Skeleton, list[Any]]:
-        return split(transformation(reference(), call, arrays))
-
-    staged.__name__ = staged.__qualname__ = name_of(fn)
-    jitted = _compiled.setdefault(id(fn), {}).setdefault(transformation, jax.jit(staged))
-    need_values: set[Skeleton] = set()
-
-    @functools.wraps(fn, updated=())  # Its `__wrapped__` also keeps `fn` alive.
+    @functools.wraps(fn, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        skeleton, results = with_arguments(jitted, args, kwargs, need_values)
-        return skeleton.filled(results)
+        call, (skeleton, results) = _first_that_traces(attempt, cache, fn, args, kwargs)
+        return call.finished(skeleton.filled(results))
 
     return wrapper
+
+
+def _first_that_traces(
+    attempt: Callable[[Call, Signature], _T],
+    cache: TraceCache,
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> tuple[Call, _T]:
+    """Tries each treatment of the arguments in turn, from the one that traces most."""
+    # Under Pallas and `jet` our operators are traced differently.
+    context = interop.special_bind(), tuple(map(type, side_effects.numpyro_handlers()))
+    tried = set()
+    failed: list[Signature] = []
+    for treatment in TREATMENTS:
+        signature = None
+        try:
+            call = Call(fn, args, kwargs, treatment)
+            treatment = call.treatment
+            if treatment in tried:
+                continue
+            tried.add(treatment)
+            signature = cache.signature(call, (treatment, context))
+            if signature.needs_values:
+                continue
+            result = attempt(call, signature)
+        except Exception as error:  # Code that needs a value may fail in any way on a tracer.
+            if isinstance(error, _FINAL_ERRORS) or not any(treatment):
+                raise
+            failed += [signature] if signature else []
+        else:
+            for signature in failed:
+                signature.needs_values = True
+            return call, result
+    raise AssertionError("the last treatment traces nothing that is optional")
+
+
+def _check_floats(call: Call) -> None:
+    if call.treatment.floats and call.snapshot.tests_for_float():
+        raise TypeError("the function asks whether an argument is a Python float")
+
+
+def _applied(run: Callable[..., _T], call: Call, arrays: Sequence[Any]) -> _T:
+    calls = [call]
+
+    def pure(*arrays: Any) -> Any:
+        return calls[0].run_purely(*arrays)
+
+    pure.__name__ = pure.__qualname__ = name_of(call.fn)
+    skeleton = Skeleton(jax.tree.structure(((0,) * len(arrays), {})), (None,) * len(arrays))
+    try:
+        return run(pure, skeleton, list(arrays))
+    finally:
+        calls.clear()  # JAX may keep `pure`, which must not keep the arguments.
+
+
+def _jitted(transformation: Transformation, name: str) -> Callable[..., Any]:
+    def staged(*arrays: Any) -> tuple[Skeleton, list[Any]]:
+        return split(_applied(transformation, _current_call.get(), arrays))
+
+    staged.__name__ = staged.__qualname__ = name
+    return jax.jit(staged)
+
+
+def _run_compiled(
+    cache: TraceCache, transformation: Transformation, call: Call, signature: Signature
+) -> Any:
+    state = call.read_state(signature.hidden, cache.ignored)
+    program = known = signature.programs.get(state)
+    if known is None:
+        _check_floats(call)
+        program = _jitted(transformation, name_of(call.fn))
+    token = _current_call.set(call)
+    try:
+        result = program(*call.arrays)
+    finally:
+        _current_call.reset(token)
+    if known is None or call.changes:
+        _keep(program, cache, call, signature, state)
+    return result
+
+
+def _keep(program: Any, cache: TraceCache, call: Call, signature: Signature, state: Any) -> None:
+    """Keeps a program for the state in which tracing has left the Python objects."""
+    snapshot = call.snapshot
+    if call.changes:
+        if not cache.ignore(call.changes):
+            return  # The function has set something up, and its next call may take another path.
+        later = copy.copy(call)
+        later.arrays = list(call.arrays)
+        state, snapshot = later.read_state(signature.hidden, cache.ignored), later.snapshot
+    if not snapshot.tracers():  # A program that closes over tracers must not outlive their trace.
+        signature.programs.put(state, program, snapshot.identified)
