@@ -13,9 +13,12 @@ from absl.testing import absltest, parameterized
 
 from benchmarks import report
 from jax_ascend_ops import _table
+from tests import libraries
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [str(p.relative_to(ROOT)) for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
+
+RECIPES = "docs/libraries.md"
 
 
 def read(page):
@@ -24,6 +27,13 @@ def read(page):
 
 def samples(page):
     return re.findall(r"^```python\n(.*?)^```", read(page), re.MULTILINE | re.DOTALL)
+
+
+def execute(page, blocks):
+    names = {}
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        for block in blocks:
+            exec(compile(block, page, "exec"), names)
 
 
 def run(module, *flags):
@@ -35,12 +45,17 @@ def run(module, *flags):
 
 
 class PageTest(parameterized.TestCase):
-    @parameterized.parameters(*filter(samples, PAGES))
+    @parameterized.parameters(*(page for page in PAGES if samples(page) and page != RECIPES))
     def test_samples_run_in_order(self, page):
-        names = {}
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            for sample in samples(page):
-                exec(compile(sample, page, "exec"), names)
+        execute(page, samples(page))
+
+    @parameterized.parameters(*enumerate(["flax.nnx", "equinox", "keras", "numpyro"]))
+    def test_a_recipe_runs_by_itself(self, index, library):
+        shared, *recipes = samples(RECIPES)
+        self.assertLen(recipes, 4)
+        self.assertIn(library.partition(".")[0], recipes[index])
+        libraries.imported(library)
+        execute(RECIPES, [shared, recipes[index]])
 
     @parameterized.parameters(*PAGES)
     def test_links_lead_somewhere(self, page):
