@@ -15,20 +15,23 @@ X = np.linspace(-0.9, 0.8, 8, dtype=np.float32)
 UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 
 
-def equations(jaxpr):
+def equations(jaxpr, once=False):
+    """All of them. A deferred reduction's also stand outside it, and `once` leaves its own out."""
     for eqn in jaxpr.eqns:
         yield eqn
+        if once and eqn.primitive.name == "ascend_reduction":
+            continue
         for value in eqn.params.values():
             for inner in value if isinstance(value, tuple) else [value]:
                 if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
-                    yield from equations(inner)
+                    yield from equations(inner, once)
 
 
-def census(fn, *args):
+def census(fn, *args, once=False):
     """How often each primitive occurs. Ours is named as in "sin:portable"."""
     return collections.Counter(
         str(eqn.params.get("kernel", eqn.primitive.name))
-        for eqn in equations(jax.make_jaxpr(fn)(*args))
+        for eqn in equations(jax.make_jaxpr(fn)(*args), once)
     )
 
 

@@ -141,8 +141,8 @@ class FirstDerivativeTest(parameterized.TestCase):
             (ops.acos, -1.0, -np.inf),
             (ops.acosh, 1.0, np.inf),
             (ops.atanh, -1.0, np.inf),
-            (ops.atanh, 2.0, np.nan),
-            (ops.acosh, -2.0, np.nan),
+            (ops.atanh, 3.0, -0.125),
+            (ops.acosh, 0.5, np.nan),
             (ops.atan, np.inf, 0),
             (ops.asinh, -np.inf, 0),
             (ops.tanh, np.inf, 0),
@@ -154,7 +154,7 @@ class FirstDerivativeTest(parameterized.TestCase):
             (ops.softplus, np.inf, 1),
             (ops.silu, np.inf, 1),
             (ops.silu, -np.inf, 0),
-            (ops.log, -1.0, np.nan),
+            (ops.log, -2.0, -0.5),
             (ops.log, 0.0, np.inf),
             (lambda x: ops.pow(x, 2.0), 0.0, 0),
             (lambda e: ops.pow(0.0, e), 2.0, 0),
@@ -203,6 +203,23 @@ class HigherDerivativeTest(parameterized.TestCase):
         got = jax.jit(derivative(derivative(support.operator(name))))(at)
         with np.errstate(over="ignore"):
             np.testing.assert_allclose(got, exact.astype(np.float32), rtol=2e-6, atol=1e-35)
+
+    @parameterized.parameters(*support.SINGLE_VALUED)
+    def test_the_second_in_a_narrow_type(self, name):
+        """Its intermediates would overflow a type whose largest number is 448."""
+        low, high = support.OPERATORS[name].domain
+        x = np.array([-22, -6, -0.75, 0.625, 1.5, 6, 22])
+        x = x[(low < x) & (x < high)].astype(jnp.float8_e4m3fn)
+        ((exact, _),) = exact_pairs(name, [x.astype(np.float32)], [0, 0])
+        got = jax.jit(forward_derivative(forward_derivative(support.operator(name))))(x)
+        held = abs(exact) < 400
+        np.testing.assert_allclose(np.float64(got)[held], exact[held], rtol=0.25, atol=2**-8)
+
+    @parameterized.parameters(("bfloat16", 300.0), ("float32", 2.0**25), ("float32", 2**24 + 1))
+    def test_an_exponent_less_one_keeps_its_parity(self, dtype, e):
+        exponent = e if isinstance(e, int) else jnp.asarray(e, dtype)
+        got = jax.grad(jax.grad(lambda x: ops.pow(x, exponent)))(jnp.asarray(-1, dtype))
+        np.testing.assert_allclose(float(got), e * (e - 1) * (-1) ** int(e), rtol=2**-7)
 
     def test_sincos(self):
         x = support.in_domain("sincos")

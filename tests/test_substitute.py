@@ -121,7 +121,7 @@ class ReplacementTest(parameterized.TestCase):
             report.left,
             {"cosh": {"inside `reduce`": 1}, "sin": {"the call sets its own `accuracy`": 1}},
         )
-        self.assertRegex(str(report), r"sin +2  replaced\ncosh +1  left: inside `reduce`")
+        self.assertRegex(str(report), r"sin +2  replaced .*\ncosh +1  left: inside `reduce`")
         found = programs.census(lambda x: ops.substitute(fn)(x, steps=5), X)
         self.assertEqual([found[name] for name in ("sin:high_precision", "sin", "cosh")], [2, 1, 1])
 

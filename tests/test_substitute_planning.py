@@ -16,7 +16,7 @@ WAVES = np.random.default_rng(0).uniform(-3, 3, LARGE.shape).astype(np.float32)
 
 
 def found(fn, *args):
-    return programs.census(ops.substitute(fn), *args)
+    return programs.census(ops.substitute(fn), *args, once=True)
 
 
 def kernels(fn, *args):
@@ -104,7 +104,7 @@ class SumTest(parameterized.TestCase):
             return [m.sin(x).sum(axes) for x, (_, axes) in zip(xs, cases, strict=True)]
 
         wrapped = ops.substitute(lambda xs: fn(jnp, xs))
-        self.assertEqual(programs.census(wrapped, xs)["ascend_sum"], len(cases))
+        self.assertEqual(programs.census(wrapped, xs, once=True)["ascend_sum"], len(cases))
         expected = fn(np, [x.astype(float) for x in xs])
         programs.assert_close(programs.run(wrapped, xs), expected, 5e-5)
 

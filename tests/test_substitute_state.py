@@ -16,7 +16,7 @@ from absl.testing import absltest, parameterized
 from jax.experimental import jet
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._programs import tracing
+from jax_ascend_ops._programs.calling import tracing
 from tests import programs
 from tests.programs import X, assert_close
 

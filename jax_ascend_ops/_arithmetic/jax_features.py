@@ -3,6 +3,8 @@
 `make releases` checks the package on every release that it admits.
 """
 
+from typing import Any
+
 import jax
 from jax import lax
 from jax.extend.mlir.dialects import stablehlo
@@ -34,3 +36,7 @@ FUSES_JOINS = _VERSION >= (0, 12)
 
 # A derivative rule inside a Pallas kernel may use symbolic zeros. Earlier, Mosaic may refuse them.
 PALLAS_TAKES_SYMBOLIC_ZEROS = _VERSION >= (0, 12)
+
+# What `jit` takes as `inline` to be written out while its caller is traced. Later releases read
+# True as "when the program is lowered".
+INLINE_EARLY: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True

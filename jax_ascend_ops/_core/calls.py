@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import derivatives, interop, modes, nan_checks, primitive, promotion
 from jax_ascend_ops._core.definition import Intake, Operator
 from jax_ascend_ops._core.dispatch import Kernel
@@ -93,7 +94,7 @@ def _at_the_callers_line(function: Callable[..., Any]) -> Callable[..., Any]:
         return nan_checks.witnessed(function(*arguments))
 
     checked.__name__ = checked.__qualname__ = function.__name__
-    return jax.jit(checked, inline=True)
+    return jax.jit(checked, inline=jax_features.INLINE_EARLY)
 
 
 def _build(

@@ -45,8 +45,8 @@ def jvp(
         dtype = results[0].dtype
         if not jnp.issubdtype(dtype, jnp.inexact):
             return results, [None] * len(results)
-        if dtype.itemsize < 4 and not isinstance(function, Operator):
-            # A slope's own derivative takes several steps, which would overflow a narrow type.
+        if dtype.itemsize < 4 and (arity > 1 or not isinstance(function, Operator)):
+            # These partial derivatives, or their steps, would overflow a narrow type.
             _, totals = jvp(run, kernel, *jax.tree.map(_in_float32, (operands, tangents)))
             return results, jax.tree.map(lambda total: total.astype(dtype), totals)
         if operands[1:]:

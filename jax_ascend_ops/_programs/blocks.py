@@ -86,7 +86,10 @@ def _reduced(slicer: Slicer, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
         if axis not in reduced:
             return _joined(piece, parts, count, axis - sum(i < axis for i in reduced))
         stacked = _stacked(piece, parts, count)
-    along_first = eqn.replace(params=eqn.params | {graph.axes_parameter(eqn): (0,)})
+    if eqn.primitive is lax.dot_general_p:
+        return [lax.reduce_sum(stacked[0], [0])]
+    axes = {key: (0,) for key in ("axes", "dimensions") if key in eqn.params}
+    along_first = eqn.replace(params=eqn.params | axes)
     if finds_place:
         (best,) = jaxprs.bind(along_first, stacked[:1])
         return [jnp.take_along_axis(stacked[1], best[None], 0)[0]]

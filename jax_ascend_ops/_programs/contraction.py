@@ -34,7 +34,7 @@ def _rounded(x: Array) -> Array:
     return lax.select(lax.ne(x, x), lax.abs(x), x)
 
 
-_rounded.defjvp(lambda xs, ts: (_rounded(*xs), *ts))
+_rounded.defjvp(lambda xs, ts: (_rounded(*xs), ts[0]))
 
 
 def _upstream(program: Graph, atoms: Sequence[Atom], through: Collection[str]) -> set[Var]:
@@ -80,10 +80,13 @@ def at_risk(program: Graph, is_kernel: Callable[[JaxprEqn], bool]) -> set[JaxprE
         if eqn.primitive.name in _SUMS and (shifted := _shifted_values(program, eqn)):
             steps = _upstream(program, list(shifted), elementwise.ARITHMETIC | _MOVES)
             found |= {eqn, *_sources(program, steps, _SUMS)}
-        elif graph.is_call(eqn) and graph.holds(eqn, is_kernel):
-            if graph.holds(eqn, lambda inner: inner.primitive.name in _EXTREMES):
-                found.add(eqn)
+        elif graph.is_call(eqn) and all(graph.holds(eqn, t) for t in (is_kernel, _is_extreme)):
+            found.add(eqn)
     return found
+
+
+def _is_extreme(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in _EXTREMES
 
 
 def guarded(program: Graph, eqn: JaxprEqn, step: Step) -> Step:

@@ -79,6 +79,11 @@ def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, jaxpr: Any) -
     return results, [0] * len(results)
 
 
+def _without_high_level_steps(*operands: Any, jaxpr: Any) -> Sequence[Any]:
+    traced = jax.jit(lambda *xs: jaxprs.evaluate(jaxpr, xs)).trace(*operands)
+    return reduction_p.bind(*operands, jaxpr=traced.lojax.jaxpr)
+
+
 def _lower_for_cpu(context: Any, *operands: Any, jaxpr: Any) -> Any:
     # A slice of an array that the compiler shards would be gathered first.
     axes = context.module_context.axis_context
@@ -92,6 +97,7 @@ def _lower_for_cpu(context: Any, *operands: Any, jaxpr: Any) -> Any:
 
 reduction_p.def_impl(_evaluate)
 reduction_p.def_abstract_eval(lambda *_, jaxpr: jaxpr.out_avals)
+reduction_p.to_lojax = _without_high_level_steps  # type: ignore[method-assign]
 ad.primitive_jvps[reduction_p] = _jvp
 ad.primitive_transposes[reduction_p] = _transpose
 batching.primitive_batchers[reduction_p] = _batch

@@ -27,7 +27,7 @@ _REDUCTIONS = frozenset(
 # What merely runs its one program, apart from any rules for derivatives or for recomputing.
 _CALLS = frozenset(
     {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2", DEFERRED}
-    | {"CustomJVPTraced", "CustomVJPTraced", "RematTraced", "eval_jaxpr"}
+    | {"CustomJVPTraced", "CustomVJPTraced", "RematTraced", "Einsum", "eval_jaxpr"}
 )
 
 
@@ -47,13 +47,19 @@ def is_call(eqn: JaxprEqn) -> bool:
     return title(eqn) in _CALLS
 
 
-def axes_parameter(reduction: JaxprEqn) -> str:
-    return "dimensions" if reduction.primitive is lax.reduce_p else "axes"
-
-
 def reduced_axes(eqn: JaxprEqn) -> tuple[int, ...] | None:
-    """The axes that it reduces, or None if it is no reduction."""
-    return tuple(eqn.params[axes_parameter(eqn)]) if eqn.primitive.name in _REDUCTIONS else None
+    """The axes that it reduces, or None if it is no reduction.
+
+    A dot product of two arrays that are laid out alike counts, as XLA makes a sum of it.
+    """
+    if eqn.primitive is lax.dot_general_p:
+        (summed, other_summed), (kept, other_kept) = eqn.params["dimension_numbers"]
+        alike = (summed, kept) == (other_summed, other_kept) and list(kept) == sorted(kept)
+        ranks = {len(shape_of(x)) for x in eqn.invars}
+        return tuple(summed) if alike and ranks == {len(summed) + len(kept)} else None
+    if eqn.primitive.name not in _REDUCTIONS:
+        return None
+    return tuple(eqn.params["dimensions" if eqn.primitive is lax.reduce_p else "axes"])
 
 
 def is_high_level(eqn: JaxprEqn) -> bool:
@@ -120,11 +126,14 @@ class Graph:
         return users
 
 
-def flattened(jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True) -> Graph:
+def flattened(
+    jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True, caller: Any = None
+) -> Graph:
     """Writes out plain `jit` calls, and merges repeated equations: cheap ones, and those picked.
 
     XLA does both later. Done here, they show that two operators have the same operand. Without
-    `rules`, functions that have their own derivatives are written out too.
+    `rules`, functions that have their own derivatives are written out too. A `caller` is a
+    traceback to give every equation.
     """
     eqns: list[JaxprEqn] = []
     seen: dict[Hashable, JaxprEqn] = {}
@@ -142,7 +151,7 @@ def flattened(jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True) -> Gr
                 (body,) = bodies(eqn)
                 inner = dict(zip(body.invars, operands, strict=True))
                 stack = stack.extend(eqn.params["name"]) if "name" in eqn.params else stack
-                blamed = traceback if source_lines.is_library_function(body) else None
+                blamed = traceback if source_lines.is_built_in(body) else None
                 results: Sequence[Atom] = visit(body, inner, stack, blamed)
             elif difference := _literal_difference(eqn, operands):
                 results = [difference]
@@ -160,7 +169,7 @@ def flattened(jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True) -> Gr
             names.update(zip(eqn.outvars, results, strict=True))
         return renamed(jaxpr.outvars)
 
-    return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack(), None))
+    return Graph(eqns, visit(jaxpr, {}, source_info_util.new_name_stack(), caller))
 
 
 def _literal_difference(eqn: JaxprEqn, operands: Sequence[Atom]) -> Literal | None:

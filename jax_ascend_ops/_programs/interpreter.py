@@ -12,7 +12,8 @@ from jax.extend.core import JaxprEqn, primitives
 
 from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._arithmetic.jaxprs import Read, Step, bind
-from jax_ascend_ops._programs import graph, tracing
+from jax_ascend_ops._programs import graph, source_lines
+from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.graph import Graph
 
 _WITH_RULES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
@@ -69,8 +70,10 @@ class Rewrite(abc.ABC):
         inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
         return self.enters(eqn) and any(map(self._changes, inner))
 
-    def _evaluate(self, closed: Any, *arguments: Any) -> list[Any]:
-        program = graph.flattened(jaxprs.opened(closed), self._changes, self.replaces)
+    def _evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
+        program = graph.flattened(
+            jaxprs.opened(closed), self._changes, self.replaces, caller=caller
+        )
         read = jaxprs.run(program.eqns, jaxprs.inputs(closed, arguments), self.steps(program))
         return [read(x) for x in program.results]
 
@@ -79,7 +82,9 @@ class Rewrite(abc.ABC):
         if eqn.primitive in _WITH_RULES:
             params = dict(eqn.primitive.get_bind_params(params))
             primal, *rules = params.pop("subfuns")
-            body = functools.partial(self._evaluate, eqn.params["call_jaxpr"])
+            built_in = source_lines.is_built_in(jaxprs.opened(eqn.params["call_jaxpr"]))
+            caller = eqn.source_info.traceback if built_in else None
+            body = functools.partial(self._evaluate, eqn.params["call_jaxpr"], caller=caller)
             primal = linear_util.wrap_init(body, debug_info=primal.debug_info)
             rules = [self._rule(rule) if self.rewrites_rules else rule for rule in rules]
             return eqn.primitive.bind(*operands, subfuns=(primal, *rules), **params)

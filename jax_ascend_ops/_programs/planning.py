@@ -35,7 +35,8 @@ def steps(
     `usual` gives the step of an equation that is not replaced, from the use of its own results.
     """
     uses = saturation.uses(program, use)
-    plan, kernels = {}, {}
+    plan: dict[JaxprEqn, Step] = {}
+    kernels = {}
     for eqn in program.eqns:
         later = saturation.of(eqn, uses)
         if (operator := policy.operator_for(eqn)) and policy.replaces(eqn):

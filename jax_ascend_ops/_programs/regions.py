@@ -35,17 +35,21 @@ def find(program: Graph, is_kernel: Callable[[JaxprEqn], bool]) -> Iterator[list
 
 def _is_streamed(eqn: JaxprEqn) -> bool:
     """Whether a slice of its result needs only slices of its operands, as a rule."""
-    if eqn.effects:
+    if eqn.effects or "vjp" in graph.title(eqn).lower():  # A region is differentiated forwards.
         return False
     if graph.is_call(eqn):
         return all(_is_streamed(inner) for body in graph.bodies(eqn) for inner in body.eqns)
-    return eqn.primitive.name in _STREAMED
+    return eqn.primitive.name in _STREAMED or bool(graph.reduced_axes(eqn))
+
+
+def _reduces(eqn: JaxprEqn) -> bool:
+    return graph.holds(eqn, lambda inner: bool(graph.reduced_axes(inner)))
 
 
 def _expands(eqn: JaxprEqn, var: Var) -> bool:
     """Whether the equation reads each element of `var` more than once."""
     return math.prod(shape_of(var)) != math.prod(shape_of(eqn.outvars[0])) and not (
-        graph.reduced_axes(eqn) or eqn.primitive.name == "concatenate"
+        _reduces(eqn) or eqn.primitive.name == "concatenate"
     )
 
 
@@ -54,15 +58,14 @@ def _readers(program: Graph) -> dict[JaxprEqn, set[JaxprEqn]]:
     readers: dict[JaxprEqn, set[JaxprEqn]] = {}
     broadcast: set[JaxprEqn | None] = set()  # Those whose results are broadcast on the way.
     for eqn in reversed(program.live):
-        reduces = bool(graph.reduced_axes(eqn))
-        if not (reduces or _is_streamed(eqn)):
+        if not _is_streamed(eqn):
             continue
         uses = [(user, var) for var in eqn.outvars for user in program.users[var]]
         found = [readers.get(user) if user else None for user, _ in uses]
         reached = set().union(*filter(None, found)) if all(found) else set()
         if any(user in broadcast or (user and _expands(user, var)) for user, var in uses):
             broadcast.add(eqn)
-        if reduces and (len(reached) != 1 or eqn in broadcast):
+        if _reduces(eqn) and (len(reached) != 1 or eqn in broadcast):
             reached = {eqn}
             broadcast.discard(eqn)
         if 0 < len(reached) <= _MOST_READERS:

@@ -79,11 +79,7 @@ def _sites(jaxpr: Jaxpr, policy: Policy, closed: str | None, caller: Any) -> Ite
         elif _is_inexact(eqn):
             yield Site(eqn.primitive.name, _INEXACT, *_line(traceback))
         for body in graph.bodies(eqn):
-            blamed = (
-                traceback
-                if graph.is_call(eqn) and source_lines.is_library_function(body)
-                else caller
-            )
+            blamed = traceback if graph.is_call(eqn) and source_lines.is_built_in(body) else caller
             yield from _sites(body, policy, closed or policy.why_closed(eqn), blamed)
 
 

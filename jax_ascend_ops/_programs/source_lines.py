@@ -13,9 +13,9 @@ _FRAMEWORK = tuple(
 _INSTALLED = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib"))
 
 
-def is_users(filename: str | None) -> bool:
+def is_users(filename: str) -> bool:
     """Whether a file belongs to neither JAX, this package, nor any installed library."""
-    return bool(filename) and not str(filename).startswith((*_FRAMEWORK, *_INSTALLED, "<frozen"))
+    return not filename.startswith((*_FRAMEWORK, *_INSTALLED, "<frozen"))
 
 
 def line_of(traceback: Any) -> tuple[str, int] | None:
@@ -25,9 +25,9 @@ def line_of(traceback: Any) -> tuple[str, int] | None:
     return chosen and (chosen.file_name, chosen.line_num)
 
 
-def is_library_function(jaxpr: Any) -> bool:
-    """Whether its equations had better be blamed on the line that calls it.
+def is_built_in(jaxpr: Any) -> bool:
+    """Whether it is a function of JAX's or of ours, so that its caller's line is to be blamed.
 
-    A jitted function is traced once, so they hold the line of its first caller.
+    A jitted function is traced once, so its own equations hold the line of its first caller.
     """
-    return not is_users(jaxpr.debug_info.func_filename)
+    return str(jaxpr.debug_info.func_filename).startswith(_FRAMEWORK)

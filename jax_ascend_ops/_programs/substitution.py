@@ -9,7 +9,8 @@ from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._arithmetic.jaxprs import Step
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._programs import graph, planning, report, tracing
+from jax_ascend_ops._programs import graph, planning, report
+from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.interpreter import Rewrite
 from jax_ascend_ops._programs.policy import Policy
 from jax_ascend_ops._programs.report import Substitutions

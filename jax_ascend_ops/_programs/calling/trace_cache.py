@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from jax_ascend_ops._programs import arguments
-from jax_ascend_ops._programs.snapshot import ABSENT, EVERY_PART, Change
+from jax_ascend_ops._programs.calling import arguments
+from jax_ascend_ops._programs.calling.snapshot import ABSENT, EVERY_PART, Change
 
 _MOST_SIGNATURES = 1024
 _MOST_STATES = 8  # For each signature. A program holds the arrays of its state as constants.

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_ascend_ops._programs import bytecode, contents, flax_nnx, side_effects
-from jax_ascend_ops._programs.contents import SCALARS, Used
-from jax_ascend_ops._programs.skeleton import is_array, value_key
-from jax_ascend_ops._programs.snapshot import Change, Snapshot
+from jax_ascend_ops._programs.calling import bytecode, contents, flax_nnx, side_effects
+from jax_ascend_ops._programs.calling.contents import SCALARS, Used
+from jax_ascend_ops._programs.calling.skeleton import is_array, value_key
+from jax_ascend_ops._programs.calling.snapshot import Change, Snapshot
 
 
 class Treatment(NamedTuple):

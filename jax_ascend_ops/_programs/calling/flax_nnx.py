@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jax_ascend_ops._programs.skeleton import is_array, split
+from jax_ascend_ops._programs.calling.skeleton import is_array, split
 
 # The value of this context is part of the key of each of JAX's tracing caches.
 _trace_context = jax.make_user_context()

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jax_ascend_ops._programs import bytecode, contents, flax_nnx
-from jax_ascend_ops._programs.bytecode import Attributes
-from jax_ascend_ops._programs.contents import SCALARS, Parts, Used, Whole
-from jax_ascend_ops._programs.skeleton import value_key
+from jax_ascend_ops._programs.calling import bytecode, contents, flax_nnx
+from jax_ascend_ops._programs.calling.bytecode import Attributes
+from jax_ascend_ops._programs.calling.contents import SCALARS, Parts, Used, Whole
+from jax_ascend_ops._programs.calling.skeleton import value_key
 
 # The walk through closures and globals ends after this many objects.
 _MOST_OBJECTS = 5000

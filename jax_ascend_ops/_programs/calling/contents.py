@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_ascend_ops._programs import bytecode, flax_nnx
-from jax_ascend_ops._programs.bytecode import Attributes
+from jax_ascend_ops._programs.calling import bytecode, flax_nnx
+from jax_ascend_ops._programs.calling.bytecode import Attributes
 
 # Types whose values hold nothing else and never change.
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})

@@ -9,9 +9,9 @@ from typing import Any
 
 import jax
 
-from jax_ascend_ops._programs import flax_nnx
-from jax_ascend_ops._programs.contents import Whole
-from jax_ascend_ops._programs.snapshot import ABSENT, Change, Snapshot
+from jax_ascend_ops._programs.calling import flax_nnx
+from jax_ascend_ops._programs.calling.contents import Whole
+from jax_ascend_ops._programs.calling.snapshot import ABSENT, Change, Snapshot
 
 
 class SideEffectError(RuntimeError):

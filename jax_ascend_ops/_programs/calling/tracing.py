@@ -10,11 +10,11 @@ import jax
 from jax.extend.core import ClosedJaxpr
 
 from jax_ascend_ops._core import interop
-from jax_ascend_ops._programs import side_effects, trace_cache
-from jax_ascend_ops._programs.arguments import TREATMENTS, Call, name_of
-from jax_ascend_ops._programs.skeleton import Skeleton as Skeleton
-from jax_ascend_ops._programs.skeleton import split as split
-from jax_ascend_ops._programs.trace_cache import Signature, TraceCache
+from jax_ascend_ops._programs.calling import side_effects, trace_cache
+from jax_ascend_ops._programs.calling.arguments import TREATMENTS, Call, name_of
+from jax_ascend_ops._programs.calling.skeleton import Skeleton as Skeleton
+from jax_ascend_ops._programs.calling.skeleton import split as split
+from jax_ascend_ops._programs.calling.trace_cache import Signature, TraceCache
 
 _T = TypeVar("_T")
 
