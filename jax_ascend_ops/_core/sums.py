@@ -2,7 +2,7 @@
 
 It hands an ordinary sum to a library, or cuts it into windows. Either way our kernels' results are
 stored first. A reduction stays in XLA's own loop if its reducer is not a bare addition, and if none
-of its axes is longer than a window. Everywhere else, and to every transformation, this primitive
+of its axes is longer than a window of 32. Everywhere else, and to every transformation, this primitive
 is `reduce_sum`.
 """
 
@@ -21,7 +21,6 @@ from jax_ascend_ops._core import nan_checks
 
 Axes = tuple[int, ...]
 
-WINDOW = 32
 # The innermost loop is vectorised, 8 elements at a time. These lengths leave at most one over.
 _RUNS = (32, 24, 16, 8, 25, 17, 9)
 # A shorter loop is unrolled, and the one around it is vectorised, if that is long.
@@ -39,7 +38,7 @@ def can_replace(eqn: JaxprEqn) -> bool:
 
 
 def in_loop(terms: Array, axes: Sequence[int], widen: bool) -> Array:
-    """The sum. Only if `widen` may float32 terms be added in float64."""
+    """The sum. Only if `widen` may it use float64 for float32 terms."""
     return nan_checks.witnessed(sum_p.bind(terms, axes=tuple(map(int, axes)), widen=widen))
 
 
@@ -47,33 +46,32 @@ def plain(terms: Array, *, axes: Axes, widen: bool = False) -> Array:
     return lax.reduce_sum(terms, axes)
 
 
-def _factors(shape: Sequence[int], axis: int) -> list[int]:
-    """The lengths of the nested loops that sum runs along `axis`; none if they would be slow."""
+def _run_length(shape: Sequence[int], axis: int) -> int | None:
+    """How many terms along `axis` one loop adds up; None if every choice would be slow."""
     n = shape[axis]
     if axis < len(shape) - 1:
-        return [_UNROLLED] if n % _UNROLLED == 0 and shape[-1] >= _LONG else []
+        return _UNROLLED if n % _UNROLLED == 0 and shape[-1] >= _LONG else None
     if n <= _UNROLLED:
-        return [n] if axis and shape[-2] >= _LONG else []
-    run = next((run for run in _RUNS if n % run == 0), None)
-    if run is None:
-        return []
-    return [max(k for k in range(1, WINDOW + 1) if n // run % k == 0), run]
+        return n if axis and shape[-2] >= _LONG else None
+    return next((run for run in _RUNS if n % run == 0), None)
 
 
 def _fused(terms: Array, *, axes: Axes, widen: bool) -> Array:
+    """Adds up short runs in the terms' own loop, and then their totals, in float64 if it may.
+
+    A vector's lane adds its terms one after another, and a large one swallows those that follow.
+    In a run of 32 a lane has only four.
+    """
     shape, axis = terms.shape, max(axes)
     static = all(isinstance(n, int) for n in shape)
-    if not (static and math.prod(shape) >= _SMALLEST and (factors := _factors(shape, axis))):
+    if not (static and math.prod(shape) >= _SMALLEST and (run := _run_length(shape, axis))):
         return plain(terms, axes=axes)
-    # A lane adds its terms one after another, and a large one would swallow the rest. So the
-    # total has more bits than they, or else each lane takes only the few of one run.
-    wide = np.float64 if widen else terms.dtype.type
-    factors = factors[-1:] if wide == terms.dtype else factors
+    wide = np.float64 if widen and shape[axis] > 8 * run else terms.dtype
     with jax.enable_x64(wide == np.float64):
-        runs = terms.astype(wide).reshape(*shape[:axis], -1, *factors, *shape[axis + 1 :])
-        inner = range(axis + 1, axis + 1 + len(factors))
-        totals = lax.reduce(runs, wide(0), lambda a, b: compiler.opaque(a + b), inner)
-        return plain(totals, axes=axes).astype(terms.dtype)
+        runs = terms.reshape(*shape[:axis], -1, run, *shape[axis + 1 :])
+        zero = terms.dtype.type(0)
+        totals = lax.reduce(runs, zero, lambda a, b: compiler.opaque(a + b), [axis + 1])
+        return plain(totals.astype(wide), axes=axes).astype(terms.dtype)
 
 
 def _lower_for_cpu(context: Any, terms: Any, **params: Any) -> Any:

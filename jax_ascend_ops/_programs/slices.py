@@ -48,7 +48,7 @@ class Slicer:
 
     def __init__(self, program: Graph, is_held: Callable[[Var], bool]) -> None:
         self._source, self._is_held = program.source, is_held
-        self.most_parts: Callable[[Atom, int], int] = functools.cache(self._most_parts)
+        self.most_parts: Callable[..., int] = functools.cache(self._most_parts)
 
     def _most_parts(self, var: Atom, axis: int) -> int:
         """The number of equal parts along `axis` that can each be computed alone."""
