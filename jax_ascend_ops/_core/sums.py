@@ -2,8 +2,8 @@
 
 It hands an ordinary sum to a library, or cuts it into windows. Either way our kernels' results are
 stored first. A reduction stays in XLA's own loop if its reducer is not a bare addition, and if none
-of its axes is longer than a window of 32. Everywhere else, and to every transformation, this primitive
-is `reduce_sum`.
+of its axes is longer than a window of 32. Everywhere else, and to every transformation, this
+primitive is `reduce_sum`.
 """
 
 import math
