@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import peers
+from jax_ascend_ops._testing.sweeps import peers
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import jax_ascend_ops as ops
 from benchmarks import timing
 from examples import fourier_sum
-from jax_ascend_ops._testing import terms
+from jax_ascend_ops._testing.sweeps import contract
 
 SOC = "Ascend910B1"
 MIB = 2**20
@@ -33,7 +33,7 @@ def pairs():
     for operator in (ops.cos, ops.cosh):
         name, default = operator.__name__, on(operator, x)
         portable = on(functools.partial(operator, mode="portable"), x)
-        through_float64 = on(terms.kernel_of(name, "high_precision", "cpu"), x)
+        through_float64 = on(contract.kernel_of(name, "high_precision", "cpu"), x)
         yield f"portable {name} / the CPU's default kernel", portable, through_float64
         for dtype in ("float16", "bfloat16"):
             yield f"{dtype} {name} / float32", on(operator, uniform(power, dtype)), default

@@ -15,7 +15,8 @@ from absl import flags
 from benchmarks import cases, timing
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import judge, references
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge
 
 CHOICES = list(_table.OPERATORS)
 NAMES = flags.DEFINE_list("operators", CHOICES, "The operators to time.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import inputs, terms
+from jax_ascend_ops._testing.sweeps import contract, inputs
 from tools import proof_records
 
 OPERATORS = _table.OPERATORS
@@ -26,7 +26,7 @@ operator = _table.public_function
 
 
 def accelerator_kernel(name, mode, written_out=False):
-    return terms.kernel_of(name, mode, "accelerator", written_out)
+    return contract.kernel_of(name, mode, "accelerator", written_out)
 
 
 def covered(name, mode, x):
@@ -43,7 +43,7 @@ def assert_within_bound(fn, name, mode, x, platform=None):
         name,
         covered(name, mode, x),
         max_ulp=_table.OPERATORS[name].bound(mode, x.dtype, platform),
-        allow_flush=terms.terms_for(name, mode, x.dtype).allow_flush,
+        allow_flush=contract.allowances_for(name, mode, x.dtype).allow_flush,
     )
 
 

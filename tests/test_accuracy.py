@@ -12,7 +12,9 @@ from absl.testing import absltest, parameterized
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._arithmetic import fits
-from jax_ascend_ops._testing import inputs, judge, references, terms
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge
+from jax_ascend_ops._testing.sweeps import contract, inputs
 from tests import support
 
 FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
@@ -118,7 +120,7 @@ class BoundTest(parameterized.TestCase):
             return (first, second * (1 + Fraction(1, 2**27)), *rest)
 
         def worst():
-            cosine = jax.jit(terms.kernel_of("cos", "high_precision", "cpu"))
+            cosine = jax.jit(contract.kernel_of("cos", "high_precision", "cpu"))
             return testing.sweep(cosine, "cos", low=0.25, high=0.26).max_ulp
 
         self.assertLess(worst(), 0.51)

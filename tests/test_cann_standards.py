@@ -6,7 +6,7 @@ import numpy as np
 from absl.testing import parameterized
 
 from jax_ascend_ops import testing
-from jax_ascend_ops._testing import cann
+from jax_ascend_ops._testing.ascend_checker import cann
 
 
 def mixed(actual, golden):

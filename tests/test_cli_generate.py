@@ -14,7 +14,8 @@ from absl.testing import parameterized
 
 from jax_ascend_ops._cli import array_files, dtypes
 from jax_ascend_ops._table import OPERATORS
-from jax_ascend_ops._testing import recipe, references
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.ascend_checker import recipe
 from tests.command_line import CommandTest, run
 
 EXACT = [name for name, operator in OPERATORS.items() if operator.exact]

@@ -15,7 +15,7 @@ from absl.testing import parameterized
 
 from jax_ascend_ops import _cli, tiling
 from jax_ascend_ops._cli import accuracy, array_files, check
-from jax_ascend_ops._testing import recipe
+from jax_ascend_ops._testing.ascend_checker import recipe
 from tests.command_line import CommandTest, run
 
 FLAGS = "--dtype=half\n--soc=Ascend950\n"

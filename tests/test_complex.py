@@ -11,7 +11,7 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
-from jax_ascend_ops._testing import inputs
+from jax_ascend_ops._testing.sweeps import inputs
 from tests import support
 
 FUNCTIONS = [name for name in support.SINGLE_VALUED if name in support.COMPLEX]

@@ -14,7 +14,9 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic import jax_features, rounding_tables
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.dispatch import Kernel
-from jax_ascend_ops._testing import inputs, judge, references, terms, ulp
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge, ulp
+from jax_ascend_ops._testing.sweeps import contract, inputs
 from tests import support
 from tools import emulator, generate_rounding
 
@@ -114,7 +116,7 @@ class RoundingTest(parameterized.TestCase):
 
     def test_a_lost_patch_is_caught(self):
         name = "acos"
-        x, kernel = hardest(name), terms.kernel_of(name, MODE, "cpu", written_out=True)
+        x, kernel = hardest(name), contract.kernel_of(name, MODE, "cpu", written_out=True)
         with (
             mock.patch.dict(rounding_tables.PATCHES, clear=True),
             self.assertRaisesRegex(AssertionError, "misrounded"),

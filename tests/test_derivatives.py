@@ -12,7 +12,9 @@ from jax import lax
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes, promotion
-from jax_ascend_ops._testing import inputs, known, references
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import catalog
+from jax_ascend_ops._testing.sweeps import inputs
 from tests import support
 
 
@@ -81,7 +83,7 @@ class FirstDerivativeTest(parameterized.TestCase):
     def test_within_the_bound(self, name, dtype):
         operator, x = support.OPERATORS[name], hard_arguments(name, dtype)
         # MPFR's own exponent overflows far out, and a step has no slope at its edge.
-        facts = known.KNOWN[operator.results[0].name]
+        facts = catalog.FUNCTION_FACTS[operator.results[0].name]
         x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
         wanted = {

@@ -14,7 +14,7 @@ from absl.testing import absltest, parameterized
 from jax.scipy import special, stats
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._testing import peers
+from jax_ascend_ops._testing.sweeps import peers
 from tests import programs, support
 
 _SIZES = [

@@ -10,7 +10,8 @@ from absl.testing import absltest, parameterized
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import checksums, float32_sweep, references, terms
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.sweeps import checksums, contract, float32_sweep
 from tests import support
 from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
@@ -119,7 +120,7 @@ class BiteTest(parameterized.TestCase):
         ("sincos", -3.0, 5.0, 99_991),
     )
     def test_a_sweeps_checksum_is_the_sum_that_the_manual_defines(self, name, low, high, stride):
-        candidate = terms.Candidate(terms.public_operator(name, modes.ROUNDED), summed=True)
+        candidate = contract.Candidate(contract.public_operator(name, modes.ROUNDED), summed=True)
         parts = references.resolve(name)
         chunks = float32_sweep.plan([candidate], parts, stride, (low, high))
         words = [(c.first + c.step * np.arange(c.length)) | c.signs[0] for c in chunks]
@@ -139,7 +140,7 @@ class BiteTest(parameterized.TestCase):
 
     def test_a_changed_constant_changes_the_fingerprint(self):
         def fingerprint(c):
-            return proof_records.fingerprint(terms.Candidate(lambda x: x * c), "float32")
+            return proof_records.fingerprint(contract.Candidate(lambda x: x * c), "float32")
 
         self.assertEqual(fingerprint(1 / 3), fingerprint(1 / 3))
         self.assertNotEqual(fingerprint(1 / 3), fingerprint(1 / 3 + 2.0**-25))

@@ -19,7 +19,7 @@ from jax.sharding import PartitionSpec as P
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._arithmetic import compiler, jax_features
-from jax_ascend_ops._testing import terms
+from jax_ascend_ops._testing.sweeps import contract
 
 COLLECTIVE = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
 X = np.linspace(0.01, 80, 4096, dtype=np.float32)
@@ -126,6 +126,6 @@ class WithoutMapTest(parameterized.TestCase):
         x = (X / 40).astype(dtype)
         rest = jax.jit(lambda x, y: exp(x).astype(np.float32) - y)(x, exp(x).astype(np.float32))
         np.testing.assert_array_equal(rest, 0)
-        kernel = jax.make_jaxpr(terms.kernel_of("exp", "high_performance", "accelerator"))(x)
+        kernel = jax.make_jaxpr(contract.kernel_of("exp", "high_performance", "accelerator"))(x)
         hiding = [eqn.primitive for eqn in jax.make_jaxpr(compiler.opaque)(x).eqns]
         self.assertEqual([eqn.primitive for eqn in kernel.eqns[-len(hiding) :]], hiding)

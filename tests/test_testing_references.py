@@ -9,7 +9,9 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._testing import inputs, known, references, ulp
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import catalog, ulp
+from jax_ascend_ops._testing.sweeps import inputs
 
 NAMES = [name for name, operator in _table.UNARY.items() if not operator.parts]
 IN_MPMATH = {  # Where it has no function of the same name.
@@ -52,7 +54,10 @@ class ReferencesTest(parameterized.TestCase):
     def test_screens_agree_with_mpfr(self, name):
         (reference,) = references.resolve(name)
         x = float32_probes()
-        exact, error = references.precise_values(reference, x), known.KNOWN[name].screen_error
+        exact, error = (
+            references.precise_values(reference, x),
+            catalog.FUNCTION_FACTS[name].screen_error,
+        )
         self.assert_screen_is_trustworthy(references.screened(reference, x), exact, error)
         if reference.bulk:
             large = (x >= 1) & (x < np.inf)
@@ -69,7 +74,9 @@ class ReferencesTest(parameterized.TestCase):
     @parameterized.parameters(NAMES)
     def test_precise_values_agree_with_mpmath(self, name):
         x = inputs.sample(name, 200)
-        x = x[np.abs(x) < 2000] if known.KNOWN[name].reach < 1e4 else x  # Both libraries overflow.
+        x = (
+            x[np.abs(x) < 2000] if catalog.FUNCTION_FACTS[name].reach < 1e4 else x
+        )  # Both libraries overflow.
         exact = references.precise_values(references.resolve(name)[0], x)
         function = IN_MPMATH.get(name) or getattr(mpmath, name)
         with mpmath.workprec(300):

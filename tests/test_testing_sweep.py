@@ -10,15 +10,10 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from jax_ascend_ops import testing
-from jax_ascend_ops._testing import (
-    float32_errors,
-    float32_sweep,
-    float32_targets,
-    judge,
-    references,
-    ulp,
-)
-from jax_ascend_ops._testing.terms import Candidate, Terms
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge, ulp
+from jax_ascend_ops._testing.sweeps import float32_errors, float32_sweep, float32_targets
+from jax_ascend_ops._testing.sweeps.contract import Allowances, Candidate
 
 STRIDE = 1 << 20
 
@@ -44,8 +39,8 @@ def spoiled(fn, at, steps=1):
     return wrong
 
 
-def run(fn, name, terms, stride):
-    candidates, parts = [Candidate(fn, terms)], references.resolve(name)
+def run(fn, name, allowances, stride):
+    candidates, parts = [Candidate(fn, allowances)], references.resolve(name)
     chunks = float32_sweep.plan(candidates, parts, stride)
     return float32_sweep.run(candidates, parts, chunks)[0].result()
 
@@ -110,7 +105,7 @@ class SweepTest(parameterized.TestCase):
     @parameterized.parameters(1, STRIDE + 1, 2**40)
     def test_the_plan_holds_each_input_once(self, stride):
         start = 0
-        candidates = [Candidate(abs, Terms(limit=1e7))]
+        candidates = [Candidate(abs, Allowances(limit=1e7))]
         for chunk in float32_sweep.plan(candidates, references.resolve("cos"), stride):
             self.assertEqual((chunk.first, len(chunk.signs)), (start, 2))
             start += chunk.length * stride
@@ -140,10 +135,10 @@ class SweepTest(parameterized.TestCase):
                 np.isfinite(x) & (np.abs(x) > 1e7), np.float32(beyond), rounded(np.cos)(x)
             )
 
-        terms = Terms(limit=1e7, peak=1.0)
-        self.assertLessEqual(run(cos(-1), "cos", terms, STRIDE).max_ulp, 0.5)
-        self.assertEqual(run(cos(1.001), "cos", terms, STRIDE).max_ulp, math.inf)
-        self.assertEqual(run(cos(math.nan), "cos", terms, STRIDE).max_ulp, math.inf)
+        allowances = Allowances(limit=1e7, peak=1.0)
+        self.assertLessEqual(run(cos(-1), "cos", allowances, STRIDE).max_ulp, 0.5)
+        self.assertEqual(run(cos(1.001), "cos", allowances, STRIDE).max_ulp, math.inf)
+        self.assertEqual(run(cos(math.nan), "cos", allowances, STRIDE).max_ulp, math.inf)
 
     @parameterized.parameters(False, True)
     def test_the_device_judges_as_the_host_does(self, allow_flush):
@@ -159,7 +154,7 @@ class SweepTest(parameterized.TestCase):
         exact, got = np.broadcast_to(exact, got.shape).ravel(), got.ravel()
         with jax.enable_x64(True):
             target = float32_errors.target(exact)
-        device = np.asarray(float32_errors.errors(got, target, Terms(allow_flush), None))
+        device = np.asarray(float32_errors.errors(got, target, Allowances(allow_flush), None))
         host = judge.errors(got, ulp.Exact(exact, np.zeros_like(exact)), allow_flush)
         np.testing.assert_array_equal(device > 0.5, host > 0.5)
         np.testing.assert_allclose(np.minimum(device, 1e29), np.minimum(host, 1e29), 2e-7, 1e-30)

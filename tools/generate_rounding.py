@@ -15,7 +15,8 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic import fits, rounding_tables
 from jax_ascend_ops._arithmetic.numbers import Summed
 from jax_ascend_ops._core import dispatch, modes
-from jax_ascend_ops._testing import references, ulp
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import ulp
 from tools import emulator, generate_tables, interval_fit, near_ties, workers
 
 TARGET = pathlib.Path(rounding_tables.__file__)

@@ -4,8 +4,9 @@ import pathlib
 
 import numpy as np
 
-from jax_ascend_ops._testing import float32_chunks, float32_targets, references
-from jax_ascend_ops._testing.float32_chunks import BINADE
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.sweeps import float32_chunks, float32_targets
+from jax_ascend_ops._testing.sweeps.float32_chunks import BINADE
 
 CACHE = pathlib.Path(__file__).parents[1] / "build" / "near_ties"
 NEAR = 2.0**-17  # In ULP. No screen errs by more than half of this.

@@ -15,7 +15,8 @@ import numpy as np
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import dispatch, modes
-from jax_ascend_ops._testing import checksums, judge, peers, tally, terms
+from jax_ascend_ops._testing.references import judge
+from jax_ascend_ops._testing.sweeps import checksums, contract, peers, tally
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "docs" / "accuracy"
@@ -90,16 +91,18 @@ class Configuration:
     def bound(self, key: Key) -> float:
         return _table.OPERATORS[key.name].bound(key.mode, key.dtype, self.platform(key))
 
-    def candidate(self, key: Key) -> terms.Candidate:
+    def candidate(self, key: Key) -> contract.Candidate:
         if key.column == JNP:
-            return terms.Candidate(jax.jit(peers.peer(key.name)), terms.Terms(allow_flush=True))
+            return contract.Candidate(
+                jax.jit(peers.peer(key.name)), contract.Allowances(allow_flush=True)
+            )
         if key.column.endswith(ACCELERATOR):
             fn = _accelerator_kernel(key.name, key.mode)
         else:
-            fn = terms.public_operator(key.name, key.mode)
+            fn = contract.public_operator(key.name, key.mode)
         rounded = self._is_rounded(key)
         mode = modes.ROUNDED if rounded else key.mode
-        return terms.Candidate(fn, terms.terms_for(key.name, mode, key.dtype), rounded)
+        return contract.Candidate(fn, contract.allowances_for(key.name, mode, key.dtype), rounded)
 
     def _is_rounded(self, key: Key) -> bool:
         """Whether this runs a correctly rounded kernel, so that one sweep serves every mode."""
@@ -116,7 +119,7 @@ class Configuration:
         if key.column == JNP:
             return None
         worst = float(record["max_ulp"]), float.fromhex(record["worst_input"])
-        return terms.breach(*worst, record["asymmetric"], self.bound(key))
+        return contract.breach(*worst, record["asymmetric"], self.bound(key))
 
 
 def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
@@ -125,26 +128,31 @@ def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], An
     wanted = dispatch.arithmetic_for(operator, mode, "accelerator", *form)
     for cpu_mode in operator.modes:
         if dispatch.arithmetic_for(operator, cpu_mode, "cpu", *form) is wanted:
-            return terms.public_operator(name, cpu_mode)
-    return jax.jit(terms.kernel_of(name, mode, "accelerator"))
+            return contract.public_operator(name, cpu_mode)
+    return jax.jit(contract.kernel_of(name, mode, "accelerator"))
 
 
-def fingerprint(candidate: terms.Candidate, dtype: str, arity: int = 1) -> str:
-    """Identifies a program and its terms, so that a result is never credited to another."""
+def fingerprint(candidate: contract.Candidate, dtype: str, arity: int = 1) -> str:
+    """Identifies a program and its allowances, so that a result is never credited to another."""
     with jax.enable_x64(dtype == "float64"):
         operands = [jax.ShapeDtypeStruct((1024,), np.dtype(dtype))] * arity
         text = jax.jit(candidate.fn).lower(*operands).as_text()
     symbols: dict[str, int] = {}
     text = re.sub(r"@[\w.]+", lambda name: f"@{symbols.setdefault(name[0], len(symbols))}", text)
-    text += f"{dataclasses.astuple(candidate.terms)}{'summed' * candidate.summed}"
+    text += f"{dataclasses.astuple(candidate.allowances)}{'summed' * candidate.summed}"
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def stride_for(key: Key, requested: int) -> int:
+    """The stride that a sweep takes, which for jnp is at least `JNP_STRIDE`."""
+    return max(requested, JNP_STRIDE) if key.column == JNP else requested
 
 
 def coverage(key: Key, stride: int = 1, samples: int = SAMPLES) -> str:
     """Which inputs were tried; only the default's results are published."""
     if key.sampled:
         return f"{samples} samples"
-    stride = max(stride, JNP_STRIDE) if key.column == JNP else stride
+    stride = stride_for(key, stride)
     return EVERY_INPUT if stride == 1 else f"stride {stride}"
 
 

@@ -18,18 +18,12 @@ import numpy as np
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import (
-    float32_chunks,
-    float32_sweep,
-    inputs,
-    judge,
-    references,
-    sweeps,
-    ulp,
-)
-from jax_ascend_ops._testing.tally import Tally
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge, ulp
+from jax_ascend_ops._testing.sweeps import float32_chunks, float32_sweep, inputs, measure
+from jax_ascend_ops._testing.sweeps.tally import Tally
 from tools import machines, proof_records, proof_report, workers
-from tools.proof_records import JNP, Configuration, Key, Record
+from tools.proof_records import Configuration, Key, Record
 
 _SCRATCH = proof_records.ROOT / "build" / "accuracy"
 
@@ -65,13 +59,13 @@ def _sample_share(
 ) -> list[Tally]:
     name, dtype, _ = keys[0]
     candidates, tallies = [configuration.candidate(key) for key in keys], [Tally() for _ in keys]
-    for size, seed in sweeps.sample_pieces(samples)[share::shares]:
+    for size, seed in measure.sample_pieces(samples)[share::shares]:
         if name in _table.UNARY:
-            operands: Sequence[np.ndarray] = [sweeps.sample_piece(name, size, seed)]
+            operands: Sequence[np.ndarray] = [measure.sample_piece(name, size, seed)]
         elif not (operands := size and inputs.operands(name, size, dtype, seed)):
             continue
         exacts = [_cached_reference(part, operands) for part in references.part_names(name)]
-        sweeps.tally_inputs(candidates, operands[0], exacts, tallies, *operands[1:])
+        measure.tally_inputs(candidates, operands[0], exacts, tallies, *operands[1:])
     return tallies
 
 
@@ -85,11 +79,11 @@ class _Prover:
         self.pool = workers.pool()
 
     def _tallies(self, keys: Sequence[Key]) -> list[Tally]:
-        name, dtype, column = keys[0]
-        stride = max(self.stride, proof_records.JNP_STRIDE) if column == JNP else self.stride
+        name, dtype, _ = keys[0]
+        stride = proof_records.stride_for(keys[0], self.stride)
         if not keys[0].sampled and dtype != "float32":
             candidates = [self.configuration.candidate(key) for key in keys]
-            return sweeps.narrow_tallies(candidates, references.resolve(name), dtype, stride)
+            return measure.narrow_tallies(candidates, references.resolve(name), dtype, stride)
         shares = len(workers.CORES) if self.configuration.on_cpu else 1
         job, extent = (_sample_share, self.samples) if keys[0].sampled else (_sweep_share, stride)
         work = functools.partial(job, self.configuration, keys, extent, shares)

@@ -13,16 +13,9 @@ import numpy as np
 from jax_ascend_ops import _table
 from jax_ascend_ops._cli import dtypes, plot_files, terminal
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import (
-    checksums,
-    float32_sweep,
-    judge,
-    plot,
-    references,
-    sweeps,
-    tally,
-    terms,
-)
+from jax_ascend_ops._testing import plot, references
+from jax_ascend_ops._testing.references import judge
+from jax_ascend_ops._testing.sweeps import checksums, contract, float32_sweep, measure, tally
 
 _SAMPLES = 1_000_000
 
@@ -67,7 +60,9 @@ def _blaming(spec: str | None) -> Iterator[None]:
         ) from None
 
 
-def _measure(args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dtype) -> tally.Tally:
+def _measure(
+    args: argparse.Namespace, candidate: contract.Candidate, dtype: np.dtype
+) -> tally.Tally:
     parts = references.resolve(args.op)
     if dtype == np.float32:
         chunks = float32_sweep.plan([candidate], parts, args.stride or 1)
@@ -76,13 +71,13 @@ def _measure(args: argparse.Namespace, candidate: terms.Candidate, dtype: np.dty
     elif dtype == np.float64:
         tallies = [tally.Tally()]
         with terminal.progress(args.op, args.samples or _SAMPLES) as bar:
-            for size, seed in sweeps.sample_pieces(args.samples or _SAMPLES):
-                x = sweeps.sample_piece(args.op, size, seed)
+            for size, seed in measure.sample_pieces(args.samples or _SAMPLES):
+                x = measure.sample_piece(args.op, size, seed)
                 exacts = [references.precise_values(part, x) for part in parts]
-                sweeps.tally_inputs([candidate], x, exacts, tallies)
+                measure.tally_inputs([candidate], x, exacts, tallies)
                 bar.update(size)
     else:
-        tallies = sweeps.narrow_tallies([candidate], parts, dtype, args.stride or 1)
+        tallies = measure.narrow_tallies([candidate], parts, dtype, args.stride or 1)
     return tallies[0]
 
 
@@ -108,21 +103,21 @@ def main(args: argparse.Namespace) -> int:
     if args.plot:
         plot_files.check(args.plot)
     mode = args.mode or modes.DEFAULT_MODE
-    conditions = terms.terms_for(args.op, mode, dtype, args.allow_flush)
+    allowances = contract.allowances_for(args.op, mode, dtype, args.allow_flush)
     platform = jax.default_backend()
     bound = _table.OPERATORS[args.op].bound(mode, dtype, platform)
 
     with _blaming(args.impl):
         if args.impl is None:
-            fn = terms.public_operator(args.op, mode)
+            fn = contract.public_operator(args.op, mode)
         else:
             fn = pkgutil.resolve_name(args.impl)
             judge.evaluate(fn, np.ones(8, dtype), len(references.part_names(args.op)))
-        found = _measure(args, terms.Candidate(fn, conditions, mode == modes.ROUNDED), dtype)
+        found = _measure(args, contract.Candidate(fn, allowances, mode == modes.ROUNDED), dtype)
 
     result = found.result()
     checksum = checksums.spelled(found.checksum) if mode == modes.ROUNDED else None
-    breach = terms.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
+    breach = contract.breach(result.max_ulp, result.worst_input, result.asymmetric, bound)
     exhaustive = dtype != np.float64 and (args.stride or 1) == 1
     impl = args.impl or f"jax_ascend_ops:{args.op}"
     moded = not _table.UNARY[args.op].exact
@@ -134,7 +129,7 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps(facts | {"passed": breach is None} | tally.as_json(result)))
     else:
         partial = "sampled" if dtype == np.float64 else f"stride {args.stride}"
-        lines = _report(result, "every input" if exhaustive else partial, conditions.limit)
+        lines = _report(result, "every input" if exhaustive else partial, allowances.limit)
         lines += [f"checksum     {checksum}"] if checksum else []
         verdict = f"FAILED: {breach}" if breach else f"passed: the bound is {bound:g} ULP"
         print("\n".join([title, *lines, verdict]))

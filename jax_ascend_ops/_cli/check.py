@@ -19,7 +19,8 @@ from jax_ascend_ops._cli import (
 )
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import cann, golden, terms, verdicts
+from jax_ascend_ops._testing.ascend_checker import cann, golden, verdicts
+from jax_ascend_ops._testing.sweeps import contract
 from jax_ascend_ops._tiling import planning, schemes
 
 _PIECE = 1 << 18
@@ -85,13 +86,13 @@ def _rules(args: argparse.Namespace, reference: Operator | None, dtype: np.dtype
     """What decides, for results judged by an operator's reference or else by golden files."""
     mode = args.mode or modes.DEFAULT_MODE
     if args.max_ulp is not None:
-        rules = verdicts.Rules(args.max_ulp, terms.Terms(args.allow_flush))
+        rules = verdicts.Rules(args.max_ulp, contract.Allowances(args.allow_flush))
     elif golden.is_integer(dtype):
         rules = verdicts.Rules(0.0)
     elif reference:
-        rules = verdicts.contract(reference, mode, dtype, args.allow_flush)
+        rules = verdicts.promised_rules(reference, mode, dtype, args.allow_flush)
     else:
-        rules = verdicts.Rules(math.inf, terms.Terms(args.allow_flush))
+        rules = verdicts.Rules(math.inf, contract.Allowances(args.allow_flush))
 
     unbounded = rules.bound == math.inf
     if dtype.name not in cann.LIMITS:

@@ -10,7 +10,7 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._cli import array_files
 from jax_ascend_ops._cli.array_files import ArrayFile
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import golden
+from jax_ascend_ops._testing.ascend_checker import golden
 
 PADDING_BYTES = 32
 _MOST_PADDING_BYTES = 512  # A device's allocations are aligned to this.

@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_ascend_ops._cli.check_report import Output
 from jax_ascend_ops._testing import plot
-from jax_ascend_ops._testing.verdicts import Verdict
+from jax_ascend_ops._testing.ascend_checker.verdicts import Verdict
 from jax_ascend_ops._tiling.planning import Plan
 
 _MOST_MARKED_BLOCKS = 256  # More would be thinner than their edges.

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from jax_ascend_ops._cli import check_files, terminal
 from jax_ascend_ops._cli.array_files import ArrayFile
-from jax_ascend_ops._testing import cann, judge, locations, tally
-from jax_ascend_ops._testing.verdicts import Element, Verdict
+from jax_ascend_ops._testing.ascend_checker import cann, locations
+from jax_ascend_ops._testing.ascend_checker.verdicts import Element, Verdict
+from jax_ascend_ops._testing.references import judge
+from jax_ascend_ops._testing.sweeps import tally
 from jax_ascend_ops._tiling.planning import Plan
 
 _ASIDE = " (does not decide)"

@@ -16,7 +16,7 @@ import numpy as np
 from jax_ascend_ops import _table
 from jax_ascend_ops._cli import array_files, dtypes, shapes, signals, terminal
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import chosen_cases, golden, recipe
+from jax_ascend_ops._testing.ascend_checker import chosen_cases, golden, recipe
 
 _HEADER_BYTES = 4096  # More than any .npy header of ours.
 

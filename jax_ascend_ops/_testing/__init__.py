@@ -1,1 +1,4 @@
-"""The instruments behind `jax_ascend_ops.testing`, the command line and the proof."""
+"""The instruments behind `jax_ascend_ops.testing`, the command line and the proof.
+
+`ascend_checker` imports from `sweeps`, both import from `references`, and never the other way.
+"""

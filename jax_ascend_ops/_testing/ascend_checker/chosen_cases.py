@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import golden, inputs, known, recipe, ulp
+from jax_ascend_ops._testing.ascend_checker import golden, recipe
+from jax_ascend_ops._testing.references import catalog, ulp
+from jax_ascend_ops._testing.sweeps import inputs
 
 _LANDMARKS = (0.5, 1.0, 1.5, 2.0, 2.5, math.pi / 4, math.pi / 2, math.pi, 2.0**31, 2.0**63)
 _HELD = 2.0  # The other operands' value while one varies.
@@ -90,7 +92,7 @@ def _float_groups(operator: Operator, dtype: np.dtype) -> Iterator[np.ndarray]:
     yield _near_ties(operator, dtype)
     if arity > 1 and not operator.parts:  # No walk along one axis finds the hard pairs.
         yield np.stack(inputs.operands(operator.name, _PAIRS, dtype))
-    if any(known.KNOWN[part.name].periodic for part in operator.results):
+    if any(catalog.FUNCTION_FACTS[part.name].periodic for part in operator.results):
         yield _near_quarter_turns(operator, dtype)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing.terms import Terms
+from jax_ascend_ops._testing.sweeps.contract import Allowances
 
 FRACTION_BITS = 23
 SMALLEST_NORMAL = 1 << FRACTION_BITS
@@ -19,7 +19,6 @@ INFINITY = 0xFF << FRACTION_BITS
 MAGNITUDE = (1 << 31) - 1
 SIGN = -(1 << 31)
 
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _JUST_OVER_HALF = 0.5 + 2.0**-24
 
 
@@ -89,12 +88,12 @@ def _errors(got: Array, target: Target, allow_flush: bool) -> Array:
     return error
 
 
-def _errors_under(terms: Terms, got: Array, target: Target | None) -> Array:
-    over_peak = (got & MAGNITUDE) > np.float32(terms.peak or np.inf).view(np.int32)
+def _errors_under(allowances: Allowances, got: Array, target: Target | None) -> Array:
+    over_peak = (got & MAGNITUDE) > np.float32(allowances.peak or np.inf).view(np.int32)
     if target is None:
         return jnp.where(over_peak, jnp.float32(jnp.inf), 0.0)
-    error = _errors(got, target, terms.allow_flush)
-    if terms.peak is None:
+    error = _errors(got, target, allowances.allow_flush)
+    if allowances.peak is None:
         return error
     return jnp.where(over_peak & ((got & MAGNITUDE) <= INFINITY), jnp.inf, error)
 
@@ -105,23 +104,23 @@ def _halves(y: Array, symmetry: str) -> tuple[Array, Array]:
     return _bits(y[:half]), _bits(y[half:]) ^ (SIGN if symmetry == "odd" else 0)
 
 
-@functools.partial(jax.jit, static_argnames=("terms", "symmetry"))
-def errors(y: Array, target: Target | None, terms: Terms, symmetry: str | None) -> Array:
-    """The errors of `y`; without a target, only its peak is judged.
+@functools.partial(jax.jit, static_argnames=("allowances", "symmetry"))
+def errors(y: Array, target: Target | None, allowances: Allowances, symmetry: str | None) -> Array:
+    """The errors of `y`. Without a target, only `allowances.peak` is checked.
 
     With a symmetry, `y` holds f(x) and then f(-x). The result has one error for each pair, or
     NaN where the two disagree.
     """
     if symmetry is None:
-        return _errors_under(terms, _bits(y), target)
+        return _errors_under(allowances, _bits(y), target)
     got, mirrored = _halves(y, symmetry)
-    return jnp.where(_same(got, mirrored), _errors_under(terms, got, target), jnp.nan)
+    return jnp.where(_same(got, mirrored), _errors_under(allowances, got, target), jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnames=("terms", "symmetry"))
+@functools.partial(jax.jit, static_argnames=("allowances", "symmetry"))
 def errors_by_sign(
-    y: Array, target: Target | None, terms: Terms, symmetry: str
+    y: Array, target: Target | None, allowances: Allowances, symmetry: str
 ) -> tuple[Array, Array]:
     """The errors of f(x) and of f(-x), each judged in full."""
     got, mirrored = _halves(y, symmetry)
-    return _errors_under(terms, got, target), _errors_under(terms, mirrored, target)
+    return _errors_under(allowances, got, target), _errors_under(allowances, mirrored, target)

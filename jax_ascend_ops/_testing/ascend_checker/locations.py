@@ -11,7 +11,7 @@ _PROFILE_BINS = 2048
 
 
 def _spell(noun: str, numbers: list[int]) -> str:
-    """Such as "core 3", or "cores 0, 2 and 8 to 47"."""
+    """Names numbered things in words, such as "core 3" or "cores 0, 2 and 8 to 47"."""
     runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
     items: list[str] = []
     for run in runs[:_MOST_RUNS]:
@@ -61,7 +61,7 @@ class Places:
         return np.flatnonzero(self._cores).tolist()
 
     def tiles(self) -> list[int]:
-        """Counted from 0 within each core's block."""
+        """The tiles that hold the elements, counted from 0 within each core's block."""
         return np.flatnonzero(self._tiles).tolist()
 
     @property
@@ -78,7 +78,7 @@ class Places:
         return f"in {_spell('tile', self.tiles())} of {cores}"
 
     def details(self) -> str:
-        """How much they fill of the place in `summary`, and what else they have in common."""
+        """How much of the place in `summary` the elements fill, and what else they share."""
         assert self.plan
         if self.only_in_tails:
             room = self._tail_sizes[self._cores].sum()

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import golden, known, ulp
+from jax_ascend_ops._testing.ascend_checker import golden
+from jax_ascend_ops._testing.references import catalog, ulp
 
 _PIECE = 1 << 18  # Changing it changes what a seed gives.
 _RUN = 64  # Normal draws that share a mean and a deviation.
@@ -38,7 +39,7 @@ def draw(operator: Operator, dtype: np.dtype, size: int, rng: np.random.Generato
     if golden.is_integer(dtype):
         return np.rint(np.abs(x) if dtype.kind == "u" else x).astype(dtype)
     x[0] = _reflected(x[0], *operator.domain)
-    facts = known.KNOWN.get(operator.name)
+    facts = catalog.FUNCTION_FACTS.get(operator.name)
     if operator.arity > 1 and facts and facts.screen:  # A domain that no interval describes.
         x[0] = np.where(np.isnan(facts.screen(*x)), np.abs(x[0]), x[0])
     return x.astype(dtype)
@@ -47,7 +48,7 @@ def draw(operator: Operator, dtype: np.dtype, size: int, rng: np.random.Generato
 def pieces(
     operator: Operator, dtype: np.dtype, size: int, seed: int, first: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """`size` columns of operands in all: those of `first`, and then the recipe's."""
+    """Yields `size` columns of operands: those of `first`, and then random ones."""
     rng = np.random.default_rng(seed)
     for start in range(0, size, _PIECE):
         piece = draw(operator, dtype, min(_PIECE, size - start), rng)

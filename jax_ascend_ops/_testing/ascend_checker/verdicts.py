@@ -9,7 +9,9 @@ import numpy as np
 
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._testing import cann, golden, judge, locations, terms, ulp
+from jax_ascend_ops._testing.ascend_checker import cann, golden, locations
+from jax_ascend_ops._testing.references import judge, ulp
+from jax_ascend_ops._testing.sweeps import contract
 from jax_ascend_ops._tiling.planning import Plan
 
 _LARGEST_PRODUCT = 2.0**31  # Of the operands, up to which an absolute bound holds.
@@ -21,26 +23,26 @@ class Rules(NamedTuple):
 
     Attributes:
       bound: The largest error: in ULP, unless it is `absolute` or the results are integers.
-      conditions: The bound's allowances and side conditions.
+      allowances: The bound's allowances and side allowances.
       absolute: Whether the bound is on absolute error.
       standard: CANN's test that must pass as well, if any.
     """
 
     bound: float
-    conditions: terms.Terms = terms.Terms()
+    allowances: contract.Allowances = contract.Allowances()
     absolute: bool = False
     standard: cann.Standard | None = None
 
 
-def contract(operator: Operator, mode: Mode, dtype: np.dtype, allow_flush: bool) -> Rules:
+def promised_rules(operator: Operator, mode: Mode, dtype: np.dtype, allow_flush: bool) -> Rules:
     """What the operator promises on an accelerator."""
     operator.check_mode(mode, dtype)
     if operator.arity == 1:
-        conditions = terms.terms_for(operator.name, mode, dtype, allow_flush)
+        allowances = contract.allowances_for(operator.name, mode, dtype, allow_flush)
     else:
         limit = _LARGEST_PRODUCT if operator.absolute else operator.limit(mode)
-        conditions = terms.Terms(allow_flush or dtype in _FLUSHED, limit, operator.peak)
-    return Rules(operator.bound(mode, dtype, "accelerator"), conditions, operator.absolute)
+        allowances = contract.Allowances(allow_flush or dtype in _FLUSHED, limit, operator.peak)
+    return Rules(operator.bound(mode, dtype, "accelerator"), allowances, operator.absolute)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,7 @@ def _integer_errors(got: np.ndarray, wanted: np.ndarray) -> ulp.Floats:
 
 
 def _product(operands: Sequence[np.ndarray]) -> ulp.Floats:
-    """Finite wherever the operands are."""
+    """The operands' product, clipped so that it is finite wherever they are."""
     wide, largest = ulp.widen(operands), np.finfo(np.float64).max
     return np.where(np.isfinite(wide).all(0), np.clip(wide.prod(0), -largest, largest), np.nan)
 
@@ -135,14 +137,14 @@ class Verdict:
     def _float_errors(
         self, operands: Sequence[np.ndarray], got: np.ndarray, exact: ulp.Exact
     ) -> ulp.Floats:
-        conditions = self.rules.conditions
-        in_ulp = error = judge.errors(got, exact, conditions.allow_flush)
+        allowances = self.rules.allowances
+        in_ulp = error = judge.errors(got, exact, allowances.allow_flush)
         x = operands[0] if operands else got  # Without inputs, no condition concerns them.
         if self.rules.absolute:
             low = np.ldexp(exact.tail, ulp.unit_exponent(exact.high, np.float64))
             gap = np.abs(ulp.widen(got) - exact.high - low)
             error, x = np.where(np.isfinite(gap), gap, in_ulp), _product(operands)
-        error, counted = conditions.apply(x, got, error)
+        error, counted = allowances.apply(x, got, error)
         self.beyond_limit += int(np.count_nonzero(~counted))
         self.misrounded += int(np.count_nonzero(counted & ((in_ulp > 0.5) | np.isinf(error))))
         return error

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jax_ascend_ops._testing import waves
-from jax_ascend_ops._testing.known.facts import (
+from jax_ascend_ops._testing.references import bulk_sines
+from jax_ascend_ops._testing.references.bulk_sines import BELOW_ONE
+from jax_ascend_ops._testing.references.catalog.facts import (
     LAST_FINITE_COSH,
     NAN_BELOW_ZERO,
     TINY,
-    Known,
+    FunctionFacts,
     above,
     below,
     constant,
@@ -19,7 +20,6 @@ from jax_ascend_ops._testing.known.facts import (
     signed,
     under,
 )
-from jax_ascend_ops._testing.waves import BELOW_ONE
 
 
 def _sinpi(x: Any, phase: float = 0.0) -> Any:
@@ -50,53 +50,53 @@ _JUST_UNDER_X = below(TINY, lambda x: x * BELOW_ONE)
 _JUST_UNDER_ONE = below(TINY / 4, lambda x: np.where(x == 0, 1.0, BELOW_ONE))
 _OUTSIDE_UNIT = above(2.0, constant(np.nan))
 
-_Hyperbolic = functools.partial(Known, reach=LAST_FINITE_COSH)
+_Hyperbolic = functools.partial(FunctionFacts, reach=LAST_FINITE_COSH)
 
-KNOWN: dict[str, Known] = {
-    "cos": Known(
+FUNCTION_FACTS: dict[str, FunctionFacts] = {
+    "cos": FunctionFacts(
         lambda m, x: m.cos(x),
         lambda x: np.where(x == 0, 1.0, under(np.cos(x), 1)),
         (_JUST_UNDER_ONE,),
-        bulk=functools.partial(waves.wave, 0.5),
+        bulk=functools.partial(bulk_sines.shifted_sin, 0.5),
         periodic=True,
     ),
-    "sin": Known(
+    "sin": FunctionFacts(
         lambda m, x: m.sin(x),
         lambda x: under(np.sin(x), np.minimum(np.abs(x), 1)),
         (_JUST_UNDER_X,),
-        bulk=functools.partial(waves.wave, 0.0),
+        bulk=functools.partial(bulk_sines.shifted_sin, 0.0),
         periodic=True,
     ),
-    "tan": Known(
+    "tan": FunctionFacts(
         lambda m, x: m.tan(x),
         lambda x: np.where(np.abs(x) < TINY, x, np.tan(x)),
         (_JUST_OVER_X,),
         periodic=True,
-        bulk=lambda x: waves.wave(0.0, x) / waves.wave(0.5, x),
+        bulk=lambda x: bulk_sines.shifted_sin(0.0, x) / bulk_sines.shifted_sin(0.5, x),
         bare=np.tan,
     ),
-    "cospi": Known(
+    "cospi": FunctionFacts(
         _precise_cospi,
         lambda x: _sinpi(np.abs(x), 0.5),
         (_JUST_UNDER_ONE, above(2.0**24, constant(1))),
-        bulk=functools.partial(waves.half_turn_wave, 0.5),
+        bulk=functools.partial(bulk_sines.shifted_sinpi, 0.5),
     ),
-    "sinpi": Known(
+    "sinpi": FunctionFacts(
         _precise_sinpi,
         lambda x: _sinpi(np.abs(x)) * np.copysign(1, x),
         (below(TINY / 4, lambda x: np.pi * x), above(2.0**23, signed(0))),
-        bulk=functools.partial(waves.half_turn_wave, 0.0),
+        bulk=functools.partial(bulk_sines.shifted_sinpi, 0.0),
     ),
-    "acos": Known(
+    "acos": FunctionFacts(
         lambda m, x: m.acos(x), np.arccos, (below(TINY, lambda x: np.pi / 2 - x), _OUTSIDE_UNIT)
     ),
-    "asin": Known(
+    "asin": FunctionFacts(
         lambda m, x: m.asin(x),
         lambda x: over(np.arcsin(x), x),
         (_JUST_OVER_X, _OUTSIDE_UNIT),
         bare=np.arcsin,
     ),
-    "atan": Known(
+    "atan": FunctionFacts(
         lambda m, x: m.atan(x),
         lambda x: under(np.arctan(x), x),
         (_JUST_UNDER_X, above(2.0**18, lambda x: np.copysign(np.pi / 2, x) - 1 / x)),
@@ -137,6 +137,6 @@ KNOWN: dict[str, Known] = {
         (_JUST_OVER_X, _OUTSIDE_UNIT),
         bare=np.arctanh,
     ),
-    "square": Known(lambda m, x: m.square(x), np.square),
-    "trunc": Known(lambda m, x: m.rint_trunc(x), np.trunc),
+    "square": FunctionFacts(lambda m, x: m.square(x), np.square),
+    "trunc": FunctionFacts(lambda m, x: m.rint_trunc(x), np.trunc),
 }

@@ -8,10 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._testing import float32_chunks, float32_errors, references, ulp
-from jax_ascend_ops._testing.float32_chunks import Chunk, on_cpu
-from jax_ascend_ops._testing.float32_errors import SIGN, WIDE_VECTORS, Target
-from jax_ascend_ops._testing.references import BuiltIn, Reference
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
+from jax_ascend_ops._testing.references import BuiltIn, Reference, ulp
+from jax_ascend_ops._testing.sweeps import float32_chunks, float32_errors
+from jax_ascend_ops._testing.sweeps.float32_chunks import Chunk, on_cpu
+from jax_ascend_ops._testing.sweeps.float32_errors import SIGN, Target
 
 
 def for_reducing(values: Array, length: int) -> Any:

@@ -5,7 +5,8 @@ import numpy as np
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core.definition import Operator
-from jax_ascend_ops._testing import extras, judge, known, references, ulp
+from jax_ascend_ops._testing import extras, references
+from jax_ascend_ops._testing.references import catalog, judge, ulp
 
 # Real numbers, or integers in their own type, since float64 cannot hold them all.
 Truth = ulp.Exact | np.ndarray
@@ -34,14 +35,14 @@ def check_dtype(operator: Operator, dtype: np.dtype) -> None:
 
 
 def truths(operator: Operator, *operands: np.ndarray) -> list[Truth]:
-    """One for each result, at flat operands of one dtype that `check_dtype` accepts."""
+    """Each result's true values, at flat operands of one dtype that `check_dtype` accepts."""
     if is_integer(operands[0].dtype):
-        return [_wrapped(known.KNOWN[part.name], *operands) for part in operator.results]
+        return [_wrapped(catalog.FUNCTION_FACTS[part.name], *operands) for part in operator.results]
     return [*exact_results(operator, *operands)]
 
 
 def exact_results(operator: Operator, *operands: np.ndarray) -> list[ulp.Exact]:
-    """`truths`, for floats."""
+    """Each result's true values, at flat floating-point operands."""
     if operator.arity == 1 or not operator.parts:
         return [judge.exact_values(part, *operands) for part in references.resolve(operator.name)]
     # Its parts are taken of a number that float64 may not hold, so no screen will do.
@@ -66,13 +67,13 @@ def values(operator: Operator, *operands: np.ndarray) -> list[np.ndarray]:
 
 
 def as_truth(golden: np.ndarray) -> Truth:
-    """Somebody's golden values, taken at their word."""
+    """Golden values that the user supplied, treated as exact."""
     if is_integer(golden.dtype):
         return golden
     return ulp.Exact(ulp.widen(golden), np.zeros(golden.size))
 
 
-def _wrapped(facts: known.Known, *operands: np.ndarray) -> np.ndarray:
+def _wrapped(facts: catalog.FunctionFacts, *operands: np.ndarray) -> np.ndarray:
     """An exact function of integers, modulo the size of their type."""
     dtype = operands[0].dtype
     if facts.screen and (result := facts.screen(*operands)).dtype == dtype:

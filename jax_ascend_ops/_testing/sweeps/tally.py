@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend_ops._testing import judge, ulp
+from jax_ascend_ops._testing.references import judge, ulp
 
 EDGES = (0.5, 0.75, 1.0, 2.0, 4.0, 16.0, math.inf)
 
@@ -53,7 +53,7 @@ def as_json(result: SweepResult) -> dict[str, Any]:
 
 
 class Tally:
-    """A SweepResult in the making."""
+    """Accumulates errors a piece at a time, and gives their SweepResult."""
 
     def __init__(self) -> None:
         self.max_ulp = -1.0

@@ -14,7 +14,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._testing import extras, known, ulp
+from jax_ascend_ops._testing import extras
+from jax_ascend_ops._testing.references import catalog, ulp
 
 _PRECISION = 112  # Holds a float64 square exactly.
 _RESCUE = 900  # Scales a remainder that float64 could not hold.
@@ -51,12 +52,12 @@ class BuiltIn(Reference):
     """An operator's reference, with what a sweep may know to save work."""
 
     symmetry: str | None = None
-    shortcuts: tuple[known.Shortcut, ...] = ()
-    bulk: known.Screen | None = None
-    bare: known.Screen | None = None
+    shortcuts: tuple[catalog.Shortcut, ...] = ()
+    bulk: catalog.Screen | None = None
+    bare: catalog.Screen | None = None
 
 
-def _on_host(screen: known.Screen) -> known.Screen:
+def _on_host(screen: catalog.Screen) -> catalog.Screen:
     """`screen`, a block at a time so that its temporaries stay in the cache."""
 
     def function(*operands: Any) -> ulp.Floats:
@@ -72,7 +73,7 @@ def _on_host(screen: known.Screen) -> known.Screen:
 
 @functools.cache
 def _built_in(name: str) -> Reference:
-    operator, facts = _table.OPERATORS[name], known.KNOWN[name]
+    operator, facts = _table.OPERATORS[name], catalog.FUNCTION_FACTS[name]
     assert facts.screen
     return BuiltIn(
         _on_host(facts.screen),
@@ -96,8 +97,10 @@ def precise_results(name: str, context: Any, *operands: Any) -> list[Any]:
     """Any operator's true results, to the precision of a gmpy2 context."""
     operator = _table.operator_named(name)
     if operator.parts:
-        operands = (known.ANGLES[name](context, *operands),)
-    return [known.KNOWN[part.name].precise(context, *operands) for part in operator.results]
+        operands = (catalog.ANGLES[name](context, *operands),)
+    return [
+        catalog.FUNCTION_FACTS[part.name].precise(context, *operands) for part in operator.results
+    ]
 
 
 def resolve(reference: str | Reference) -> tuple[Reference, ...]:
@@ -113,7 +116,7 @@ def resolve(reference: str | Reference) -> tuple[Reference, ...]:
 
 
 def resolve_unary(reference: str | Reference) -> tuple[Reference, ...]:
-    """The same, refusing an operator that takes two arguments."""
+    """One Reference for each result; an operator of two arguments raises a ValueError."""
     if isinstance(reference, str):
         _table.operator_named(reference, _table.UNARY)
     return resolve(reference)

@@ -14,12 +14,13 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._core import lowering, modes
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode, Platform
-from jax_ascend_ops._testing import judge, references, ulp
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge, ulp
 
 
 @dataclasses.dataclass(frozen=True)
-class Terms:
-    """The allowances and side conditions under which a function is judged.
+class Allowances:
+    """What a function is allowed besides its bound in ULP: flushing, and a range.
 
     Attributes:
       allow_flush: Whether zero may stand for a subnormal result.
@@ -34,7 +35,7 @@ class Terms:
     def apply(
         self, x: np.ndarray, got: np.ndarray, error: ulp.Floats
     ) -> tuple[ulp.Floats, npt.NDArray[np.bool_]]:
-        """The errors under these terms, and which of them count."""
+        """The errors under these allowances, and which of them count."""
         wide = ulp.widen(x)
         beyond = np.isfinite(wide) & (np.abs(wide) > self.limit)
         error = np.where(beyond, 0.0, error)
@@ -45,10 +46,10 @@ class Terms:
 
 
 class Candidate(NamedTuple):
-    """A function to measure, and its terms. If `summed`, a sweep keeps its results' checksum."""
+    """A function to measure, and its allowances. If `summed`, a sweep keeps a checksum."""
 
     fn: Callable[[jax.Array], Any]
-    terms: Terms = Terms()
+    allowances: Allowances = Allowances()
     summed: bool = False
 
 
@@ -64,11 +65,13 @@ def breach(max_ulp: float, worst_input: float, asymmetric: int | None, bound: fl
     return None
 
 
-def terms_for(name: str, mode: Mode, dtype: npt.DTypeLike, allow_flush: bool = False) -> Terms:
-    """The contract's terms for an operator. `allow_flush` accepts zero for any subnormal result."""
+def allowances_for(
+    name: str, mode: Mode, dtype: npt.DTypeLike, allow_flush: bool = False
+) -> Allowances:
+    """What the contract allows an operator. `allow_flush` accepts zero for any subnormal result."""
     operator = _table.operator_named(name)
     flushes = allow_flush or (mode != modes.ROUNDED and references.may_flush(name, dtype))
-    return Terms(flushes, operator.limit(mode), operator.peak)
+    return Allowances(flushes, operator.limit(mode), operator.peak)
 
 
 def public_operator(name: str, mode: Mode) -> Callable[[jax.Array], Any]:

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jax_ascend_ops._testing.known.facts import (
+from jax_ascend_ops._testing.references.bulk_sines import BELOW_ONE
+from jax_ascend_ops._testing.references.catalog.facts import (
     TINY,
-    Known,
+    FunctionFacts,
     Shortcut,
     above,
     below,
     under,
 )
-from jax_ascend_ops._testing.waves import BELOW_ONE
 
 Precise = Callable[[Any, Any], Any]
 
 
 def _with_room(precise: Precise) -> Precise:
-    """With guard bits, and enough more to tell x / 2 + x² / 4 from a tie."""
+    """Raises the precision by guard bits, and by enough to tell x / 2 + x² / 4 from a tie."""
 
     def function(m: Any, x: Any) -> Any:
         m = m.copy()
@@ -60,7 +60,7 @@ def _quick_softplus(x: Any) -> Any:
     return np.where(x > 0, x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-def _gated(gate: Precise, screen: Callable[[Any], Any], **facts: Any) -> Known:
+def _gated(gate: Precise, screen: Callable[[Any], Any], **facts: Any) -> FunctionFacts:
     """x times a gate that rises from 0 to 1, through 1/2 at x = 0."""
 
     def just_over_half(x: Any) -> Any:
@@ -70,7 +70,7 @@ def _gated(gate: Precise, screen: Callable[[Any], Any], **facts: Any) -> Known:
         y = np.where(x < -1e4, -0.0, x * np.minimum(screen(x), BELOW_ONE))
         return np.where(np.abs(x) < 2.0**-49, just_over_half(x), y)
 
-    return Known(
+    return FunctionFacts(
         _with_room(lambda m, x: -0.0 if x == -math.inf else m.mul(x, gate(m, x))),
         quick,
         (Shortcut(0.0, 2.0**-49, just_over_half, decisive=True), below(TINY), above(128.0)),
@@ -81,9 +81,11 @@ def _gated(gate: Precise, screen: Callable[[Any], Any], **facts: Any) -> Known:
 
 
 _FLAT_ENDS = (below(TINY / 4), above(128.0))
-_Logistic = functools.partial(Known, shortcuts=_FLAT_ENDS, reach=750, landmarks=(45.0, 708.4))
+_Logistic = functools.partial(
+    FunctionFacts, shortcuts=_FLAT_ENDS, reach=750, landmarks=(45.0, 708.4)
+)
 
-KNOWN: dict[str, Known] = {
+FUNCTION_FACTS: dict[str, FunctionFacts] = {
     "sigmoid": _Logistic(
         _with_room(_sigmoid),
         lambda x: np.where(x == np.inf, 1, under(_quick_sigmoid(x), np.where(x < 0, 0.5, 1))),

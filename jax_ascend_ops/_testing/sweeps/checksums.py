@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._testing import float32_chunks, ulp
-from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk
+from jax_ascend_ops._testing.references import ulp
+from jax_ascend_ops._testing.sweeps import float32_chunks
+from jax_ascend_ops._testing.sweeps.float32_chunks import BINADE, Chunk
 
 
 def spelled(total: int) -> str:
@@ -40,13 +41,13 @@ def _on_device(y: Array, chunk: Array, signs: tuple[int, ...]) -> Array:
 
 
 def of_chunk(chunk: Chunk, y: Array) -> int:
-    """`y` holds the results for one of the chunk's signs after the other."""
+    """The checksum of a chunk. `y` holds the results for each of its signs in turn."""
     with jax.enable_x64(True):
         return int(_on_device(y, np.array(chunk[:3], np.int32), chunk.signs))
 
 
 def of_line(x: np.ndarray, y: np.ndarray, slope: int) -> int:
-    """Over the binades that start at `x`, where the results' bits rise from `y` by `slope`."""
+    """The checksum of binades that start at `x`, whose result bits rise from `y` by `slope`."""
     ones, n = BINADE, BINADE - 1
     steps, squares = n * ones // 2, n * ones * (2 * n + 1) // 6
     starts = zip((2 * word + 1 for word in x.view("u4").tolist()), _words(y).tolist(), strict=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jax_ascend_ops._testing import ulp
+from jax_ascend_ops._testing.references import ulp
 
 Standard = Literal["mere-mare", "mixed"]
 STANDARDS: tuple[Standard, ...] = get_args(Standard)
@@ -87,7 +87,7 @@ def _checked(standard: Standard) -> Standard:
 
 
 class Totals:
-    """A CannResult in the making, for a dtype in `LIMITS`."""
+    """Accumulates a CannResult a piece at a time, for a dtype in `LIMITS`."""
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype, self.limits = dtype, LIMITS[dtype.name]

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend_ops._testing import references, ulp
-from jax_ascend_ops._testing.references import Reference
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import Reference, ulp
 
 _SHOWN = 5
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_ascend_ops._testing.known.facts import TINY, Known, under
+from jax_ascend_ops._testing.references.catalog.facts import TINY, FunctionFacts, under
 
 
 def _anywhere(rng: np.random.Generator, count: int, info: Any) -> Any:
@@ -46,7 +46,9 @@ def _quick_power(x: Any, e: Any) -> Any:
     return np.where((e == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), y)
 
 
-KNOWN: dict[str, Known] = {
-    "atan2": Known(lambda m, y, x: m.atan2(y, x), _quick_angle, hard_pairs=_hard_angles),
-    "pow": Known(lambda m, x, e: m.pow(m.plus(x), e), _quick_power, hard_pairs=_hard_powers),
+FUNCTION_FACTS: dict[str, FunctionFacts] = {
+    "atan2": FunctionFacts(lambda m, y, x: m.atan2(y, x), _quick_angle, hard_pairs=_hard_angles),
+    "pow": FunctionFacts(
+        lambda m, x, e: m.pow(m.plus(x), e), _quick_power, hard_pairs=_hard_powers
+    ),
 }

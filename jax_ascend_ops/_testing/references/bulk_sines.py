@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._testing import extras
+from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
 
 BELOW_ONE = 1 - 2.0**-53
 _PI_BITS = 1400  # The largest float64 uses up 1024, and its continued fraction about 120 more.
@@ -18,7 +19,7 @@ _TAYLOR = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k 
 
 @functools.cache
 def pi() -> Fraction:
-    """From MPFR, and so apart from the constants that the kernels use."""
+    """π from MPFR, which is independent of the constants that the kernels use."""
     value = extras.require("gmpy2", "the precise reference").const_pi(_PI_BITS)
     return Fraction(*map(int, value.as_integer_ratio()))
 
@@ -39,8 +40,8 @@ def _half_turn_table() -> np.ndarray:
     return np.array(rows).T
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
-def wave(phase: float, x: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+def shifted_sin(phase: float, x: Array) -> Array:
     """sin(x + π·phase), strictly inside (-1, 1), for |x| ≥ 1."""
     exponent = (lax.bitcast_convert_type(x, jnp.int64) >> 52).astype(jnp.int32) & 0x7FF
     row = jnp.clip(exponent - 1023, 0, 127)
@@ -51,8 +52,8 @@ def wave(phase: float, x: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def half_turn_wave(phase: float, x: Array) -> Array:
-    """sin π(x + phase), likewise, for x ≥ 1."""
+def shifted_sinpi(phase: float, x: Array) -> Array:
+    """sin π(x + phase), strictly inside (-1, 1), for x ≥ 1."""
     x = x - 2 * jnp.floor(x / 2)
     whole = jnp.rint(x + phase)
     r = x - (whole - phase)

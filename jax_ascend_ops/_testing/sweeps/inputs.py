@@ -12,9 +12,9 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._testing import known, ulp, waves
+from jax_ascend_ops._testing.references import bulk_sines, catalog, ulp
 
-_LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, known.LAST_FINITE_COSH)
+_LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, catalog.LAST_FINITE_COSH)
 
 
 def every_value(dtype: npt.DTypeLike) -> np.ndarray:
@@ -51,7 +51,7 @@ def _hard_cases(digits: int, max_exponent: int) -> tuple[float, ...]:
     cases = {
         math.ldexp(significand, scale)
         for scale in range(1 - digits, max_exponent + 1 - digits)
-        for significand in _hard_significands(Fraction(2) ** (scale + 1) / waves.pi(), digits)
+        for significand in _hard_significands(Fraction(2) ** (scale + 1) / bulk_sines.pi(), digits)
     }
     return tuple(sorted(case for case in cases if case > 1))
 
@@ -65,8 +65,8 @@ def hard_cases(dtype: npt.DTypeLike) -> np.ndarray:
     return np.array(_hard_cases(int(info.nmant) + 1, int(info.maxexp)), dtype)
 
 
-def _facts(name: str) -> known.Known:
-    return known.KNOWN[_table.operator_named(name).results[0].name]
+def _facts(name: str) -> catalog.FunctionFacts:
+    return catalog.FUNCTION_FACTS[_table.operator_named(name).results[0].name]
 
 
 def edge_cases(name: str) -> ulp.Floats:

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from jax_ascend_ops._testing import checksums, float32_sweep, inputs, judge, references, ulp
-from jax_ascend_ops._testing.references import Reference
-from jax_ascend_ops._testing.tally import SweepResult, Tally
-from jax_ascend_ops._testing.terms import Candidate, Terms
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import Reference, judge, ulp
+from jax_ascend_ops._testing.sweeps import checksums, float32_sweep, inputs
+from jax_ascend_ops._testing.sweeps.contract import Allowances, Candidate
+from jax_ascend_ops._testing.sweeps.tally import SweepResult, Tally
 
 _SAMPLE_PIECE = 125_000
 
@@ -29,7 +30,7 @@ def tally_inputs(
         judge.errors(ideal.astype(x.dtype), exact, allow_flush=False)
         for ideal, exact in zip(ideals, exacts, strict=True)
     ]
-    for (fn, terms, summed), tally in zip(candidates, tallies, strict=True):
+    for (fn, allowances, summed), tally in zip(candidates, tallies, strict=True):
         results = judge.evaluate(fn, x, len(exacts), *others)
         for got, exact, ideal, rounding in zip(results, exacts, ideals, roundings, strict=True):
             tally.checksum += checksums.of_arrays(x, got) if summed else 0
@@ -37,8 +38,8 @@ def tally_inputs(
             wide, error = ulp.widen(got), rounding.copy()
             odd = np.flatnonzero((wide != ideal) | (wide == 0))
             subset = ulp.Exact(exact.high[odd], exact.tail[odd])
-            error[odd] = judge.errors(got[odd], subset, terms.allow_flush)
-            error, counted = terms.apply(x, got, error)
+            error[odd] = judge.errors(got[odd], subset, allowances.allow_flush)
+            error, counted = allowances.apply(x, got, error)
             tally.add(x[counted], error[counted], *(other[counted] for other in others))
 
 
@@ -105,7 +106,7 @@ def sweep(
             -math.inf if low is None else float(low),
             math.inf if high is None else float(high),
         )
-    candidates = [Candidate(fn, Terms(allow_flush))]
+    candidates = [Candidate(fn, Allowances(allow_flush))]
     if bounds and not bounds[0] <= bounds[1]:
         raise ValueError(f"low must be at most high, but they are {low} and {high}")
     if dtype == np.float32:

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing import ulp
-from jax_ascend_ops._testing.float32_errors import FRACTION_BITS, MAGNITUDE, SIGN
-from jax_ascend_ops._testing.references import BuiltIn, Reference
-from jax_ascend_ops._testing.terms import Candidate
+from jax_ascend_ops._testing.references import BuiltIn, Reference, ulp
+from jax_ascend_ops._testing.sweeps.contract import Candidate
+from jax_ascend_ops._testing.sweeps.float32_errors import FRACTION_BITS, MAGNITUDE, SIGN
 
 BINADE = 1 << FRACTION_BITS
 _CPU_CHUNK = 1 << 17  # Small enough for the cache, large enough to hide the cost of a call.
@@ -76,7 +75,7 @@ def plan(
     """Cuts the inputs into chunks, none of which straddles a binade or a candidate's limit."""
     mirror = all(isinstance(part, BuiltIn) and part.symmetry for part in parts)
     cuts = {*range(BINADE, MAGNITUDE + 2, BINADE)}
-    cuts |= {magnitude_bits(candidate.terms.limit, -1) + 1 for candidate in candidates}
+    cuts |= {magnitude_bits(candidate.allowances.limit, -1) + 1 for candidate in candidates}
     size, chunks = chunk_size(stride), []
     for first, last, signs in _spans(mirror, bounds):
         start = first

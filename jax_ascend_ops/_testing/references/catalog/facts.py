@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jax_ascend_ops._testing.waves import BELOW_ONE
+from jax_ascend_ops._testing.references.bulk_sines import BELOW_ONE
 
 Screen = Callable[..., Any]
 
@@ -37,8 +37,8 @@ class Shortcut(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Known:
-    """What is known of a mathematical function.
+class FunctionFacts:
+    """How to evaluate a mathematical function independently, and where it is hard to compute.
 
     Attributes:
       precise: Takes a gmpy2 context, and then a float or an mpfr for each operand.

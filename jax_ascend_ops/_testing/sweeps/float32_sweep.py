@@ -10,20 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing import (
+from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
+from jax_ascend_ops._testing.references import Reference, judge, ulp
+from jax_ascend_ops._testing.sweeps import (
     checksums,
     float32_chunks,
     float32_errors,
     float32_targets,
-    judge,
-    ulp,
 )
-from jax_ascend_ops._testing.float32_chunks import BINADE, Chunk, plan
-from jax_ascend_ops._testing.float32_errors import INFINITY, MAGNITUDE, WIDE_VECTORS, Target
-from jax_ascend_ops._testing.float32_targets import for_reducing, shortcut
-from jax_ascend_ops._testing.references import Reference
-from jax_ascend_ops._testing.tally import EDGES, Tally
-from jax_ascend_ops._testing.terms import Candidate
+from jax_ascend_ops._testing.sweeps.contract import Candidate
+from jax_ascend_ops._testing.sweeps.float32_chunks import BINADE, Chunk, plan
+from jax_ascend_ops._testing.sweeps.float32_errors import INFINITY, MAGNITUDE, Target
+from jax_ascend_ops._testing.sweeps.float32_targets import for_reducing, shortcut
+from jax_ascend_ops._testing.sweeps.tally import EDGES, Tally
 
 __all__ = ["plan", "run"]
 
@@ -62,17 +61,17 @@ class _Runner:
     """
 
     def __init__(self, candidate: Candidate, parts: Sequence[Reference], fused: bool) -> None:
-        (self.fn, self.terms, self.summed), self.parts, self.tally = candidate, parts, Tally()
-        self.limit = float32_chunks.magnitude_bits(self.terms.limit, -1)
+        (self.fn, self.allowances, self.summed), self.parts, self.tally = candidate, parts, Tally()
+        self.limit = float32_chunks.magnitude_bits(self.allowances.limit, -1)
         compiled: Any = functools.partial(
             jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS
         )
         self.results = compiled(self._results) if fused else self._results
         self.errors = compiled(self._errors) if fused else self._errors
-        self.strays = compiled(self._strays) if fused else self._strays
+        self.line_mismatches = compiled(self._line_mismatches) if fused else self._line_mismatches
 
     def _results(self, size: int, signs: Sequence[int], chunk: Any) -> list[Array]:
-        """Each result, for one sign after the other."""
+        """The candidate's results on a chunk. Each array holds the chunk's signs in turn."""
         inputs = (float32_chunks.inputs(chunk, size, sign) for sign in signs)
         results = (judge.checked_results(self.fn(x), x, len(self.parts)) for x in inputs)
         return [jnp.concatenate(halves) for halves in zip(*results, strict=True)]
@@ -85,17 +84,17 @@ class _Runner:
 
     def _judged(self, results: Sequence[Array], signs: Sequence[int], targets: Any) -> list[Array]:
         each = zip(results, targets, self._symmetries(signs), strict=True)
-        return [float32_errors.errors(y, t, self.terms, symmetry) for y, t, symmetry in each]
+        return [float32_errors.errors(y, t, self.allowances, symmetry) for y, t, symmetry in each]
 
-    def _strays(self, size: int, signs: Sequence[int], chunk: Any, lines: Any) -> Array:
-        strays = []
+    def _line_mismatches(self, size: int, signs: Sequence[int], chunk: Any, lines: Any) -> Array:
+        line_mismatches = []
         for j, sign in enumerate(signs):
             x, results = (
                 float32_chunks.inputs(chunk, size, sign),
                 self._results(size, [sign], chunk),
             )
-            strays += [_off_line(y, x, lines[i, j]) for i, y in enumerate(results)]
-        return functools.reduce(jnp.logical_or, strays)
+            line_mismatches += [_off_line(y, x, lines[i, j]) for i, y in enumerate(results)]
+        return functools.reduce(jnp.logical_or, line_mismatches)
 
     def record_line(self, chunk: Chunk) -> bool:
         """Tallies a featureless binade by its ends, if the results between lie on their line.
@@ -111,7 +110,9 @@ class _Runner:
         results = judge.evaluate(self.fn, x, len(self.parts))
         for part, symmetry, y in zip(self.parts, self._symmetries(signs), results, strict=True):
             exact = judge.exact_values(part, x)
-            errors, _ = self.terms.apply(x, y, judge.errors(y, exact, self.terms.allow_flush))
+            errors, _ = self.allowances.apply(
+                x, y, judge.errors(y, exact, self.allowances.allow_flush)
+            )
             wanted = ulp.nearest(exact, np.float32).astype(np.float32)
             slopes = {*np.diff(y.view(np.int32))[::2], *np.diff(wanted.view(np.int32))[::2]}
             mirrored = not symmetry or np.array_equal(abs(y[:2]), abs(y[2:]), equal_nan=True)
@@ -127,8 +128,10 @@ class _Runner:
             worst.append((errors[errors.argmax()], float(x[errors.argmax()])))
         for start in range(first, first + BINADE, _LINE_CHUNK):
             piece = np.array([start, _LINE_CHUNK, 1], np.int32)
-            strays = self.strays(_LINE_CHUNK, signs, piece, np.array(lines, np.int32))
-            if for_reducing(strays, _LINE_CHUNK).any():
+            line_mismatches = self.line_mismatches(
+                _LINE_CHUNK, signs, piece, np.array(lines, np.int32)
+            )
+            if for_reducing(line_mismatches, _LINE_CHUNK).any():
                 return False
         self.tally.checksum += checksum
         for error, at in worst:
@@ -139,7 +142,7 @@ class _Runner:
 
     def record(self, chunk: Chunk, size: int, targets: Callable[[], Sequence[Target]]) -> None:
         judged = not self.limit < chunk.first < INFINITY
-        if not judged and self.terms.peak is None:
+        if not judged and self.allowances.peak is None:
             return
         wanted = targets() if judged else [None] * len(self.parts)
         fields, tally = np.array(chunk[:3], np.int32), self.tally
@@ -158,7 +161,7 @@ class _Runner:
                 self._results(size, chunk.signs, fields)[i],
                 self._symmetries(chunk.signs)[i],
             )
-            halves = float32_errors.errors_by_sign(y, wanted[i], self.terms, symmetry)
+            halves = float32_errors.errors_by_sign(y, wanted[i], self.allowances, symmetry)
             for sign, half in zip(chunk.signs, halves, strict=True):
                 _record(tally, chunk, for_reducing(half, chunk.length), (sign,), judged)
 
