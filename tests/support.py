@@ -10,6 +10,7 @@ import numpy as np
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing.sweeps import contract, inputs
+from tests import bounds
 from tools import proof_records
 
 OPERATORS = _table.OPERATORS
@@ -33,7 +34,7 @@ def covered(name, mode, x):
     """The elements of `x` for which `mode` promises its bound."""
     with np.errstate(invalid="ignore"):
         size = np.abs(x.astype(np.float64))
-    return x[~(np.isfinite(size) & (size > _table.OPERATORS[name].limit(mode)))]
+    return x[~(np.isfinite(size) & (size > bounds.limit(name, mode)))]
 
 
 def assert_within_bound(fn, name, mode, x, platform=None):
@@ -42,7 +43,7 @@ def assert_within_bound(fn, name, mode, x, platform=None):
         fn,
         name,
         covered(name, mode, x),
-        max_ulp=_table.OPERATORS[name].bound(mode, x.dtype, platform),
+        max_ulp=bounds.bound(name, mode, x.dtype, platform),
         allow_flush=contract.allowances_for(name, mode, x.dtype).allow_flush,
     )
 

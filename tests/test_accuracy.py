@@ -15,7 +15,7 @@ from jax_ascend_ops._arithmetic import fits
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.references import judge
 from jax_ascend_ops._testing.sweeps import contract, inputs
-from tests import support
+from tests import bounds, support
 
 FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
 
@@ -99,7 +99,7 @@ class BoundTest(parameterized.TestCase):
         for mode in modes_of(name):
             (got,) = judge.evaluate(support.operator(name, mode), x, 1, other)
             error = judge.errors(got, exact, references.may_flush(name, dtype))
-            bound = support.OPERATORS[name].bound(mode, dtype, jax.default_backend())
+            bound = bounds.bound(name, mode, dtype, jax.default_backend())
             self.assertLessEqual(error.max(), bound, (x[error.argmax()], other[error.argmax()]))
 
     @parameterized.product(mode=support.GENERAL_MODES, dtype=["float32", "float64"])

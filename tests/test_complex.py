@@ -10,9 +10,9 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _table, testing
+from jax_ascend_ops import testing
 from jax_ascend_ops._testing.sweeps import inputs
-from tests import support
+from tests import bounds, support
 
 FUNCTIONS = [name for name in support.SINGLE_VALUED if name in support.COMPLEX]
 CIRCULAR = ("sin", "cos", "tan")
@@ -69,9 +69,7 @@ class AccuracyTest(parameterized.TestCase):
             w = np.asarray(support.operator(name, mode)(z))
         for got, exact in zip((w.real, w.imag), exact_parts(name, z), strict=True):
             error = testing.ulp_error(got, exact, allow_flush=True)
-            self.assertLessEqual(
-                error.max(), _table.OPERATORS[name].bound(mode, z.dtype), z[error.argmax()]
-            )
+            self.assertLessEqual(error.max(), bounds.bound(name, mode, z.dtype), z[error.argmax()])
 
     @parameterized.product(
         name=FUNCTIONS,

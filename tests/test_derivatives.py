@@ -11,11 +11,11 @@ from jax import lax
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
-from jax_ascend_ops._core import modes, promotion
+from jax_ascend_ops._core import promotion
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.references import catalog
 from jax_ascend_ops._testing.sweeps import inputs
-from tests import support
+from tests import bounds, support
 
 
 def exact_derivative(context, name, point, operands):
@@ -97,13 +97,13 @@ class FirstDerivativeTest(parameterized.TestCase):
                     fn = along(support.operator(name, mode), 0, result, [x])
                     slope = np.asarray(jax.jit(derivative(fn))(x))
                 error = testing.ulp_error(slope, exact, allow_flush=dtype != "float16")
-                error[np.abs(x.astype(float)) > operator.limit(mode)] = 0
+                error[np.abs(x.astype(float)) > bounds.limit(name, mode)] = 0
                 if facts.slope_zero:  # Beside it the unit is that of the slope's largest term.
                     zero, term = facts.slope_zero
                     absolute = np.abs(slope - exact[0]) / np.spacing(x.dtype.type(term))
                     error = np.where(np.abs(x - zero) < 0.3, absolute, error)
                 self.assertLessEqual(
-                    error.max(), modes.derivative_bound(mode), (mode, x[error.argmax()])
+                    error.max(), bounds.derivative_bound(mode), (mode, x[error.argmax()])
                 )
 
     @parameterized.product(name=support.PAIRED, dtype=["float32", "float64"])
@@ -122,7 +122,7 @@ class FirstDerivativeTest(parameterized.TestCase):
                     0  # Past MPFR's range.
                 )
                 worst = [x[error.argmax()] for x in xs]
-                self.assertLessEqual(error.max(), modes.derivative_bound(mode), (i, mode, worst))
+                self.assertLessEqual(error.max(), bounds.derivative_bound(mode), (i, mode, worst))
 
     def test_a_small_cotangent_rescues_a_slope_that_overflows(self):
         for fn, x, factor, expected in [

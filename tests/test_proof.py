@@ -12,7 +12,7 @@ from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.sweeps import checksums, contract, float32_sweep
-from tests import support
+from tests import bounds, support
 from tools import proof_records, proof_report
 from tools.proof_records import JNP, Configuration, Key
 
@@ -34,10 +34,15 @@ class PublishedTest(parameterized.TestCase):
 
     def test_every_record_meets_its_bound(self):
         breaches = [
-            f"{configuration} {key}: {breach}"
+            f"{configuration} {key}: {record['max_ulp']} ULP, {record['asymmetric']} asymmetric"
             for configuration, records in PUBLISHED.items()
             for key, record in records.items()
-            if (breach := configuration.breach(key, record))
+            if key.column != JNP
+            and (
+                record["asymmetric"]
+                or float(record["max_ulp"])
+                > bounds.bound(key.name, key.mode, key.dtype, configuration.platform(key))
+            )
         ]
         self.assertEmpty(breaches)
 
@@ -67,7 +72,7 @@ class PublishedTest(parameterized.TestCase):
                 if (
                     record["coverage"] != proof_records.EVERY_INPUT
                     or key.column == JNP
-                    or _table.UNARY[key.name].limit(key.mode) < np.inf
+                    or bounds.limit(key.name, key.mode) < np.inf
                 ):
                     continue
                 count = 256 ** np.dtype(key.dtype).itemsize * len(references.part_names(key.name))

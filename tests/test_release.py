@@ -17,16 +17,17 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
-from jax_ascend_ops import _table, testing
+from jax_ascend_ops import testing
 from jax_ascend_ops._arithmetic import compiler, jax_features
 from jax_ascend_ops._testing.sweeps import contract
+from tests import bounds
 
 COLLECTIVE = re.compile("all-reduce|all-gather|all-to-all|collective-|reduce-scatter")
 X = np.linspace(0.01, 80, 4096, dtype=np.float32)
 
 
 def assert_within_bound(fn, name, mode="high_precision", x=X):
-    bound = _table.OPERATORS[name].bound(mode, x.dtype, jax.default_backend())
+    bound = bounds.bound(name, mode, x.dtype, jax.default_backend())
     testing.assert_ulp(fn, name, x, max_ulp=bound)
 
 

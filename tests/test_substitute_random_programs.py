@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import jax_ascend_ops as ops
-from tests import programs, support
+from tests import bounds, programs, support
 
 SHAPE = (2, 32)
 ULP = 2.0**-23
@@ -53,7 +53,7 @@ def application(name, mode, nesting, nodes):
     for i, (x, spread) in enumerate(inputs):
         moved = programs.exact(name, *values[:i], x + 1e-7, *values[i + 1 :])
         error = error + (1.01 * abs(moved - value) / 1e-7 + 1e-4) * spread
-    bound = support.OPERATORS[name].bound(mode, np.float32, jax.default_backend())
+    bound = bounds.bound(name, mode, np.float32, jax.default_backend())
     return nesting(fn), *rounded(value, error, [bound, JAX_ULPS])
 
 
