@@ -9,7 +9,8 @@ import numpy as np
 
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._core import modes
-from jax_ascend_ops._testing import inputs, terms
+from jax_ascend_ops._testing.sweeps import contract, inputs
+from tests import bounds
 from tools import proof_records
 
 OPERATORS = _table.OPERATORS
@@ -26,14 +27,14 @@ operator = _table.public_function
 
 
 def accelerator_kernel(name, mode, written_out=False):
-    return terms.kernel_of(name, mode, "accelerator", written_out)
+    return contract.kernel_of(name, mode, "accelerator", written_out)
 
 
 def covered(name, mode, x):
     """The elements of `x` for which `mode` promises its bound."""
     with np.errstate(invalid="ignore"):
         size = np.abs(x.astype(np.float64))
-    return x[~(np.isfinite(size) & (size > _table.OPERATORS[name].limit(mode)))]
+    return x[~(np.isfinite(size) & (size > bounds.limit(name, mode)))]
 
 
 def assert_within_bound(fn, name, mode, x, platform=None):
@@ -42,8 +43,8 @@ def assert_within_bound(fn, name, mode, x, platform=None):
         fn,
         name,
         covered(name, mode, x),
-        max_ulp=_table.OPERATORS[name].bound(mode, x.dtype, platform),
-        allow_flush=terms.terms_for(name, mode, x.dtype).allow_flush,
+        max_ulp=bounds.bound(name, mode, x.dtype, platform),
+        allow_flush=contract.allowances_for(name, mode, x.dtype).allow_flush,
     )
 
 

@@ -12,8 +12,10 @@ from absl.testing import absltest, parameterized
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._arithmetic import fits
-from jax_ascend_ops._testing import inputs, judge, references, terms
-from tests import support
+from jax_ascend_ops._testing import references
+from jax_ascend_ops._testing.references import judge
+from jax_ascend_ops._testing.sweeps import contract, inputs
+from tests import bounds, support
 
 FLOAT8 = [jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e4m3fnuz]
 
@@ -97,7 +99,7 @@ class BoundTest(parameterized.TestCase):
         for mode in modes_of(name):
             (got,) = judge.evaluate(support.operator(name, mode), x, 1, other)
             error = judge.errors(got, exact, references.may_flush(name, dtype))
-            bound = support.OPERATORS[name].bound(mode, dtype, jax.default_backend())
+            bound = bounds.bound(name, mode, dtype, jax.default_backend())
             self.assertLessEqual(error.max(), bound, (x[error.argmax()], other[error.argmax()]))
 
     @parameterized.product(mode=support.GENERAL_MODES, dtype=["float32", "float64"])
@@ -118,7 +120,7 @@ class BoundTest(parameterized.TestCase):
             return (first, second * (1 + Fraction(1, 2**27)), *rest)
 
         def worst():
-            cosine = jax.jit(terms.kernel_of("cos", "high_precision", "cpu"))
+            cosine = jax.jit(contract.kernel_of("cos", "high_precision", "cpu"))
             return testing.sweep(cosine, "cos", low=0.25, high=0.26).max_ulp
 
         self.assertLess(worst(), 0.51)
