@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import programs
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic.precisions import ROUNDED_BY_DEFAULT
+from jax_ascend_ops._core import methods
 from tools import proof_records, proof_report
 from tools.markdown import regenerated, regenerated_within, table
 
@@ -119,7 +119,7 @@ def rounding_cells():
             if row["candidate"] == "correctly_rounded" and row["reach"] < 1e30:
                 name = f"`{row['name']}`"
                 cost = figure(1 / row["times_faster"]["high_precision"]["median"])
-                same = _table.OPERATORS[row["name"]].instead == ROUNDED_BY_DEFAULT
+                same = methods.CPU_FLOAT32 in _table.OPERATORS[row["name"]].exceptions
                 yield name, f"{title}, cost", "same kernel" if same and title != "GPU" else cost
                 yield name, f"{title}, times faster than `jnp`", gain(row, "jnp")
 

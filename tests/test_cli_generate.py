@@ -77,7 +77,7 @@ class GenerateTest(CommandTest):
         self.assertEqual(wrong, {"count": 1, "first": 399, "last": 399})
 
     @parameterized.product(
-        name=["cosh", *(name for name, op in OPERATORS.items() if op.arity > 1 and not op.intake)],
+        name=["cosh", *(name for name, op in OPERATORS.items() if op.arity > 1 and not op.prepare)],
         dtype=["float16", "bfloat16", "float64", "float8_e5m2"],
     )
     def test_other_widths_are_correctly_rounded(self, name, dtype):

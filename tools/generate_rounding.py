@@ -24,26 +24,6 @@ HARDEST = pathlib.Path(__file__).parents[1] / "tests" / "hardest_inputs.json"
 _HARDEST_COUNT = 32
 _START = generate_tables.Grade(0, 53, 53)
 
-# The terms of each polynomial, or of one operator's. One fewer costs more in patches than it saves.
-TERMS = {
-    "asin": 11,
-    "atan": 10,
-    "coshm1": 5,
-    "cospi_quadrant": 7,
-    "coth": 5,
-    "erf_centred": 25,
-    "erfc": 20,
-    "exp": 11,
-    "exp2": 11,
-    "expm1": 10,
-    "log2_quotient": 7,
-    "log_quotient": 7,
-    "sinh": 5,
-    "sinpi": 8,
-    ("sinpi", "cos"): 9,
-    "sinpi_quadrant": 7,
-    "softplus": 18,
-}
 # These get the same coefficients, so that a loop with both evaluates their polynomials once.
 TOGETHER = ("cosh", "sinh")
 
@@ -72,15 +52,16 @@ def _traced(group):
     """The formulas with and without `lax.fma`, and the minimax fits that they were traced with."""
     starts = {}
 
-    def minimax(fit, grade, owner):
-        terms = TERMS.get((fit.name, owner), TERMS[fit.name])
+    def minimax(fit, grade, name):
+        terms = _table.OPERATORS[name].correct_rounding.terms[fit.name]
         starts[fit] = generate_tables.fit_with(terms, fit, _START)[0]
         return starts[fit]
 
     def results(fused, x):
         for operator in map(_table.OPERATORS.get, group):
             form = modes.ROUNDED, "cpu", x.dtype, fused
-            numbers = operator.formula(dispatch.arithmetic_for(operator, *form), x)
+            arithmetic, formula = dispatch.method_for(operator, *form)
+            numbers = formula(arithmetic, x)
             for number in numbers if operator.parts else [numbers]:
                 value, is_summed = number.value, isinstance(number, Summed)
                 yield from (value, number.head, number.tail) if is_summed else (value, value, 0.0)
@@ -113,9 +94,9 @@ def _fit(group):
     words = (y.astype(np.float32).view(np.uint32).tolist() for y in (failed.x, failed.wanted))
     for index, x, wanted in zip(failed.result, *words, strict=True):
         patches.setdefault(results[index], {})[x] = wanted
-    owners = np.array([name for _, name in results])
+    operators = np.array([name for _, name in results])
     hardest = {
-        name: _hardest(*(each[owners[each.result] == name] for each in (cases, failed)))
+        name: _hardest(*(each[operators[each.result] == name] for each in (cases, failed)))
         for name in group
     }
     print(f"{', '.join(group)}: {cases.x.size} near ties, {failed.x.size} patched", flush=True)
@@ -128,8 +109,8 @@ def _source(polynomials, patches):
     yield "# fmt: off"
     yield "# For each polynomial and operator, constant term first."
     yield "POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {"
-    for (fit, owner), terms in sorted(polynomials.items()):
-        yield f'    ("{fit}", "{owner}"): ('
+    for (fit, operator), terms in sorted(polynomials.items()):
+        yield f'    ("{fit}", "{operator}"): ('
         for i in range(0, len(terms), 3):
             yield "        " + " ".join(f'"{term}",' for term in terms[i : i + 3])
         yield "    ),"
@@ -137,8 +118,8 @@ def _source(polynomials, patches):
     yield ""
     yield "# For each result and operator: the bits of an argument, and of the result there."
     yield "PATCHES: dict[tuple[str, str], dict[int, int]] = {"
-    for (part, owner), pairs in sorted(patches.items()):
-        yield f'    ("{part}", "{owner}"): {{'
+    for (part, operator), pairs in sorted(patches.items()):
+        yield f'    ("{part}", "{operator}"): {{'
         yield from (f"        0x{x:08X}: 0x{y:08X}," for x, y in sorted(pairs.items()))
         yield "    },"
     yield "}"

@@ -108,7 +108,9 @@ class Configuration:
         """Whether this runs a correctly rounded kernel, so that one sweep serves every mode."""
         if key.dtype == "float32" and not _table.OPERATORS[key.name].exact:
             form = key.mode, self.platform(key), np.dtype(np.float32), jax_features.HAS_FMA
-            return bool(dispatch.arithmetic_for(_table.OPERATORS[key.name], *form).owner)
+            return bool(
+                dispatch.method_for(_table.OPERATORS[key.name], *form).arithmetic.fits.operator
+            )
         return key.mode == modes.ROUNDED
 
     def program(self, key: Key) -> str:
@@ -125,9 +127,10 @@ class Configuration:
 def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
     """For a CPU to run: the public operator, if one of its modes is that kernel."""
     operator, form = _table.OPERATORS[name], (np.dtype(np.float32), jax_features.HAS_FMA)
-    wanted = dispatch.arithmetic_for(operator, mode, "accelerator", *form)
+    wanted = dispatch.method_for(operator, mode, "accelerator", *form)
     for cpu_mode in operator.modes:
-        if dispatch.arithmetic_for(operator, cpu_mode, "cpu", *form) is wanted:
+        same = dispatch.method_for(operator, cpu_mode, "cpu", *form) == wanted
+        if same and wanted.arithmetic.working.like_accelerator:
             return contract.public_operator(name, cpu_mode)
     return jax.jit(contract.kernel_of(name, mode, "accelerator"))
 

@@ -14,7 +14,7 @@ def precision(dtype: DTypeLike) -> int:
 
 
 def to_bits(x: Array | np.ndarray | np.floating) -> Array:
-    return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jnp.finfo(x.dtype).bits}"))
+    return compiler.words(x)
 
 
 def from_bits(bits: Array, dtype: DTypeLike) -> Array:

@@ -23,7 +23,7 @@ def refuse_fast_math() -> None:
         )
 
 
-def words(x: Array) -> Array:
+def words(x: Array | np.ndarray | np.floating) -> Array:
     """The bits of a real or integer array."""
     return lax.bitcast_convert_type(x, jnp.dtype(f"uint{jax.dtypes.itemsize_bits(x.dtype)}"))
 

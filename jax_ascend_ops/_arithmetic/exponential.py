@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -21,8 +21,8 @@ _SINH = Fit("sinh", "sinh(x)/x", 0.3468)
 _COSHM1 = Fit(
     "coshm1", "2*(sinh(x/2)/x)^2", 0.3468, None, "1/2", slack=2, slack_by_grade={"double": -6}
 )
-_EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=BARELY)
-_EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=BARELY)
+_EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=SHORTEST_DOUBLE_FIT)
+_EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=SHORTEST_DOUBLE_FIT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +66,10 @@ def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tu
     # A fused product's low part is too small to matter to k.
     k, k_bits = bits.nearest_integer((leading if arithmetic.fused else x.value) * (1 / float(step)))
     precision = bits.precision(arithmetic.dtype)
-    width = precision if arithmetic.roomy else precision - math.ceil(limit / step).bit_length()
+    width = precision if arithmetic.widened else precision - math.ceil(limit / step).bit_length()
     high, low = constants.pieces(step, width, precision)
     r = arithmetic.exactly(leading - k * high)
-    if low and not arithmetic.roomy:
+    if low and not arithmetic.widened:
         rest = k * -low if rest is None else k * -low + rest
     return (r if rest is None else r.plus_tail(rest)), k_bits
 
@@ -116,7 +116,7 @@ class Power:
     @functools.cached_property
     def factors(self) -> tuple[Array, ...]:
         dtype, word = self.arithmetic.dtype, functools.partial(bits.word, self.k)
-        if self.arithmetic.roomy:
+        if self.arithmetic.widened:
             return (bits.power_of_two(self.k, dtype),)
         info = jnp.finfo(dtype)
         both = self.k + word(2 * info.maxexp - 2)

@@ -11,7 +11,7 @@ PRECISE = ("single_pair", "half", "double", "double_pair")
 PAIRS = ("single_pair", "half", "double_pair")
 FAST = ("single", "double_pair")
 # Slack that leaves float64 just the bits that 0.51 ULP of a float32 needs, where speed is scarce.
-BARELY = {"double": 7.5}
+SHORTEST_DOUBLE_FIT = {"double": 7.5}
 
 DECLARED: dict[str, "Fit"] = {}
 
@@ -50,10 +50,10 @@ class Fit:
 
 
 @functools.cache
-def coefficients(fit: Fit, grade: str, owner: str = "") -> tuple[Fraction, ...]:
+def coefficients(fit: Fit, grade: str, operator: str = "") -> tuple[Fraction, ...]:
     """The generated coefficients, constant term first: a grade's, or else an operator's own."""
-    table = rounding_tables if owner else tables
+    table = rounding_tables if operator else tables
     return tuple(
         sum((Fraction(float.fromhex(part)) for part in text.split()), Fraction(0))
-        for text in table.POLYNOMIALS[fit.name, owner or grade]
+        for text in table.POLYNOMIALS[fit.name, operator or grade]
     )

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants, exponential
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -17,7 +17,11 @@ def _tail_fit(name: str, pivot: int, limit: float, *grades: str) -> tuple[Fit, i
     a = f"({pivot}*(1+x)/(1-x))"
     function = f"{2 * pivot}/(1-x)*exp({a}^2)*erfc({a})"
     reach = round((limit - pivot) / (limit + pivot) + 1e-4, 4)
-    return Fit(name, function, reach, -1.0, None, grades, slack_by_grade=BARELY), pivot, limit
+    return (
+        Fit(name, function, reach, -1.0, None, grades, slack_by_grade=SHORTEST_DOUBLE_FIT),
+        pivot,
+        limit,
+    )
 
 
 # Beyond the limit, the bell rounds to zero even times a².
@@ -34,7 +38,7 @@ class Bell:
         self.arithmetic, self.root = arithmetic, constants.root(Fraction(spread))
         self.fit, self.pivot, limit = _TAILS[x.dtype]
         self.a = bits.at_most(abs(x), limit * float(self.root))
-        a = arithmetic.with_bits_to_spare().exactly(self.a)
+        a = arithmetic.with_spare_bits().exactly(self.a)
         self.mantissa, self.power = exponential.exp(arithmetic, (a * a).scaled(-1 / spread))
 
     def tail_ratio(self) -> Number:

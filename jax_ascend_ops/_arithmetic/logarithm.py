@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants, subnormals
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 _ATANH = Fit("atanh", "atanh(x)/x", 0.2005)
 _QUOTIENT = Fit("log_quotient", "2*atanh(x/2)/x", 0.401, grades=())
-NEAR_ONE = {"reach": 0.4143, "start": -0.293, "slack_by_grade": BARELY}
+NEAR_ONE = {"reach": 0.4143, "start": -0.293, "slack_by_grade": SHORTEST_DOUBLE_FIT}
 _LOG1P = Fit("log1p", "log1p(x)/x", **NEAR_ONE)  # type: ignore[arg-type]
 
 
@@ -41,7 +41,7 @@ def split(a: Array) -> tuple[Array, Array]:
 def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
     """k · ln 2 + ln(1 + f)."""
     k = arithmetic.widen(k)
-    if arithmetic.roomy or arithmetic.fast:
+    if not arithmetic.double_word:
         whole = arithmetic.exactly(k) * constants.LN2
     else:
         precision = bits.precision(k.dtype)

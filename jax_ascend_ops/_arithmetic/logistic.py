@@ -42,7 +42,7 @@ def _is_tiny(x: Array) -> Array:
 
 def ramp(arithmetic: Arithmetic, y: Scaled, x: Array) -> Number | Scaled:
     """`y`, mended for gradual underflow: half a subnormal may be a tie, which a ramp exceeds."""
-    if not arithmetic.gradual:
+    if not arithmetic.rounding.gradual:
         return y
     half = arithmetic.either(bits.is_negative(x), -0.5 + 2.0**-27, 0.5 + 2.0**-27)
     return arithmetic.exactly(

@@ -1,7 +1,5 @@
 """|x|^e as 2^(e · log2 |x|). The product magnifies the logarithm's error a hundredfold or more."""
 
-import dataclasses
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,7 +21,7 @@ _LOG2 = Fit(
 
 def log2(arithmetic: Arithmetic, x: Array) -> Number:
     """log2 |x|, for a finite x other than zero, with some ten bits to spare."""
-    arithmetic = dataclasses.replace(arithmetic, tail_share=2.0**-12)
+    arithmetic = arithmetic.with_tail_share(2.0**-12)
     f, k = map(arithmetic.exactly, logarithm.split(bits.magnitude(x)))
     s = f / arithmetic.constant(2).plus_smaller(f)
     return k.plus_smaller(arithmetic.odd_polynomial(_LOG2, s.normalized())).normalized()

@@ -10,56 +10,128 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import fits
+from jax_ascend_ops._arithmetic import fits as declared
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.pairs import FusedPair, Pair
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Arithmetic:
-    """How precisely a kernel computes.
+@dataclasses.dataclass(frozen=True)
+class Working:
+    """The numbers that a formula computes with.
 
     Attributes:
-      number: One float or a pair.
+      number: One float, or a double-word pair.
       dtype: The type of those floats.
-      grade: Which fit of each polynomial to use.
-      fast: Whether this serves the loose bound, where sines need only a short range.
-      tail_share: In pairs, terms below this share of a polynomial are summed as single floats.
-      input_bits: The significand bits of the input, at most.
-      input_exponent: The input is below 2 to this power.
-      anywhere: Whether it is meant for accelerators, so that a CPU should run it as they would.
       fused: Whether formulas may name the fused multiply-add.
-      gradual: Whether subnormal results are built as bits, where a CPU would flush them.
-      owner: The operator whose own coefficients and patches round every float32 correctly.
+      like_accelerator: Whether a CPU contracts its products just as an accelerator does, so that
+        a sweep on a CPU stands for both.
     """
 
     number: type[Number]
     dtype: np.dtype
-    grade: str
-    fast: bool = False
-    tail_share: float = 1 / 6
+    fused: bool = False
+    like_accelerator: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Reduction:
+    """The arguments that range reduction must cope with.
+
+    Attributes:
+      short: Whether angles stay within the reach of Cody and Waite's method.
+      input_bits: The significand bits of an argument, at most.
+      input_exponent: An argument is below 2 to this power.
+    """
+
+    short: bool = False
     input_bits: int = 24
     input_exponent: int = 128
-    anywhere: bool = False
-    fused: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Fits:
+    """Which coefficients the polynomials have, and how their terms are added.
+
+    Attributes:
+      grade: The accuracy of the shared minimax fits, unless `operator` is given.
+      operator: The operator whose own coefficients and patches round every float32 correctly.
+      tail_share: In pairs, terms below this share of a polynomial are summed as single floats.
+      leading_term_last: Whether r · P(r²) is computed as r + r³ · Q(r²), which rounds once less.
+    """
+
+    grade: str
+    operator: str = ""
+    tail_share: float = 1 / 6
+    leading_term_last: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class FinalRounding:
+    """How a formula's number becomes the result.
+
+    Attributes:
+      gradual: Whether subnormal results are built as bits, where a CPU would flush them.
+      to_odd: Whether a narrow result is rounded to odd on its way, which reads a pair's low part.
+    """
+
     gradual: bool = False
-    owner: str = ""
+    to_odd: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Arithmetic:
+    """How a kernel computes: its numbers, its polynomials, its reduction and its final rounding."""
+
+    working: Working
+    fits: Fits
+    reduction: Reduction = Reduction()
+    rounding: FinalRounding = FinalRounding()
 
     @property
-    def roomy(self) -> bool:
-        """Whether it has far more range and precision than the input: float64 for float32."""
-        return self.dtype == np.float64 and self.input_bits <= 24
+    def number(self) -> type[Number]:
+        return self.working.number
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.working.dtype
+
+    @property
+    def fused(self) -> bool:
+        return self.working.fused
+
+    @property
+    def widened(self) -> bool:
+        """Whether it has far more range and precision than the argument: float64 for float32."""
+        return self.dtype == np.float64 and self.reduction.input_bits <= 24
+
+    @property
+    def double_word(self) -> bool:
+        return self.number is not Plain
+
+    @property
+    def has_spare_bits(self) -> bool:
+        """Whether its rounding errors are far below the last place of a result."""
+        return self.widened or self.double_word
+
+    def changed(self, part: str, **fields: Any) -> "Arithmetic":
+        """A copy in which these fields of one part are replaced."""
+        replaced = dataclasses.replace(getattr(self, part), **fields)
+        return dataclasses.replace(self, **{part: replaced})
 
     def with_fma(self) -> "Arithmetic":
-        number = FusedPair if self.number is Pair else self.number
-        return dataclasses.replace(self, number=number, fused=True)
+        return self.changed("working", number=FusedPair if self.double_word else Plain, fused=True)
 
-    def with_bits_to_spare(self) -> "Arithmetic":
-        """For a step whose rounding errors a later one would magnify."""
-        if self.roomy or self.number is not Plain:
+    def with_spare_bits(self) -> "Arithmetic":
+        """This arithmetic or one in pairs, for a step whose errors a later one would magnify."""
+        if self.has_spare_bits:
             return self
-        return dataclasses.replace(self, number=FusedPair if self.fused else Pair, fast=False)
+        paired = self.changed("working", number=FusedPair if self.fused else Pair)
+        return paired.changed("fits", leading_term_last=False)
+
+    def with_tail_share(self, share: float) -> "Arithmetic":
+        """A copy that sums in pairs at least the terms above this share of a polynomial."""
+        return self.changed("fits", tail_share=min(self.fits.tail_share, share))
 
     def widen(self, x: Array) -> Array:
         return x.astype(self.dtype)
@@ -75,7 +147,7 @@ class Arithmetic:
 
     def polynomial(self, fit: Fit, z: Number) -> Number:
         """P(z), where z is a reduced argument or its square, as the fit was declared."""
-        terms = fits.coefficients(fit, self.grade, self.owner)
+        terms = declared.coefficients(fit, self.fits.grade, self.fits.operator)
         leading = 1 if self.number is Plain else self._leading_terms(fit, terms)
         result = self.constant(terms[leading - 1]).plus_tail(
             z.value * _horner(terms[leading:], z.value)
@@ -94,9 +166,8 @@ class Arithmetic:
     def odd_polynomial(self, fit: Fit, r: Number, z: Number | None = None) -> Number:
         """r · P(z), where z = r²."""
         z = r * r if z is None else z
-        terms = fits.coefficients(fit, self.grade, self.owner)
-        if (self.fast or self.owner) and terms[0] == 1:
-            # With no bits to spare, adding r last saves the rounding of P.
+        terms = declared.coefficients(fit, self.fits.grade, self.fits.operator)
+        if self.fits.leading_term_last and terms[0] == 1:
             return r.plus_tail(r.value * z.value * _horner(terms[1:], z.value))
         return r * self.polynomial(fit, z)
 
@@ -104,7 +175,9 @@ class Arithmetic:
         def needed_at(z: float) -> int:
             sizes = [term * z**i for i, term in enumerate(terms)]
             least = min(abs(sizes[0]), abs(sum(sizes)))
-            return max(i + 1 for i, size in enumerate(sizes) if abs(size) > self.tail_share * least)
+            return max(
+                i + 1 for i, size in enumerate(sizes) if abs(size) > self.fits.tail_share * least
+            )
 
         return max(map(needed_at, fit.extremes))
 
@@ -127,26 +200,35 @@ def _horner(terms: Sequence[Fraction], z: Array) -> Array:
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 
-# For float32 results.
-SINGLE = Arithmetic(Plain, _F32, "single", fast=True)
-# The same, for formulas that keep their bound with an accelerator's approximate division.
-SINGLE_ANYWHERE = dataclasses.replace(SINGLE, anywhere=True)
-SINGLE_PAIR = Arithmetic(Pair, _F32, "single_pair", anywhere=True)
-ROUGH_DOUBLE = Arithmetic(Plain, _F64, "single", fast=True)
-DOUBLE = Arithmetic(Plain, _F64, "double")
-# For correctly rounded ones. Dispatch gives it its owner.
-ROUNDING_DOUBLE = dataclasses.replace(DOUBLE, gradual=True)
-# For correctly rounded results of 16 bits or fewer.
-HALF_PAIR = Arithmetic(Pair, _F32, "half", tail_share=1 / 128, anywhere=True)
-HALF_DOUBLE = Arithmetic(Plain, _F64, "half")
-GRADUAL_HALF_DOUBLE = dataclasses.replace(HALF_DOUBLE, gradual=True)
-# The same, for two operands: among so many more inputs, some come far nearer to a tie.
-FINE_DOUBLE = Arithmetic(Plain, _F64, "double_pair")
-# For float64 results.
-BARE_DOUBLE = Arithmetic(Plain, _F64, "double_pair", True, input_bits=53, input_exponent=1024)
-DOUBLE_PAIR = Arithmetic(Pair, _F64, "double_pair", input_bits=53, input_exponent=1024)
+_FLOAT32, _FLOAT64 = Working(Plain, _F32), Working(Plain, _F64)
+_FLOAT32_PAIRS = Working(Pair, _F32, like_accelerator=True)
+_SHORT, _OF_FLOAT64 = Reduction(short=True), Reduction(input_bits=53, input_exponent=1024)
+_SHORT_FITS = Fits("single", leading_term_last=True)
 
-# The shortcuts of a formula that keeps 3.5 ULP in its result's own type, on any device.
-WITHOUT_SPARE_BITS = (SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
-# For an operator whose correctly rounded kernel costs a CPU at most 3% more than any other.
-ROUNDED_BY_DEFAULT = {DOUBLE: ROUNDING_DOUBLE}
+# Each is named for its result and then, unless that is the same, for what it computes in.
+# For float32 results within 3.5 ULP. The second is for a formula that keeps that bound even with
+# an accelerator's approximate division.
+FAST_F32 = Arithmetic(_FLOAT32, _SHORT_FITS, _SHORT)
+FAST_F32_ANY_DEVICE = FAST_F32.changed("working", like_accelerator=True)
+FAST_F32_IN_F64 = Arithmetic(_FLOAT64, _SHORT_FITS, _SHORT)
+# For float32 results within 1 ULP, within 0.51, and correctly rounded.
+F32_IN_PAIRS = Arithmetic(_FLOAT32_PAIRS, Fits("single_pair"))
+F32_IN_F64 = Arithmetic(_FLOAT64, Fits("double"))
+ROUNDED_F32_IN_F64 = Arithmetic(  # Dispatch adds the operator whose coefficients it reads.
+    _FLOAT64, Fits("double", leading_term_last=True), rounding=FinalRounding(gradual=True)
+)
+# For correctly rounded results of 16 bits or fewer.
+NARROW_IN_PAIRS = Arithmetic(
+    _FLOAT32_PAIRS, Fits("half", tail_share=1 / 128), rounding=FinalRounding(to_odd=True)
+)
+NARROW_IN_F64 = Arithmetic(_FLOAT64, Fits("half"), rounding=FinalRounding(to_odd=True))
+GRADUAL_NARROW_IN_F64 = NARROW_IN_F64.changed("rounding", gradual=True)
+# For narrow results of two operands. Among so many more inputs, some come far nearer to a tie.
+TWO_NARROW_IN_F64 = Arithmetic(_FLOAT64, Fits("double_pair"))
+# For float64 results within 3.5 ULP, and within 1.
+FAST_F64 = Arithmetic(
+    _FLOAT64,
+    Fits("double_pair", leading_term_last=True),
+    dataclasses.replace(_OF_FLOAT64, short=True),
+)
+F64_IN_PAIRS = Arithmetic(Working(Pair, _F64), Fits("double_pair"), _OF_FLOAT64)

@@ -30,16 +30,16 @@ RADIANS = (
 
 
 def sine_or_cosine(arithmetic: Arithmetic, a: Array, fold: Fold) -> Number:
-    if not arithmetic.fast:
+    if not arithmetic.reduction.short:
         r, k = reduction.half_turns(arithmetic, a, fold)
         return arithmetic.odd_polynomial(SINPI, r).flipped(bits.odd_as_sign(k))
 
-    radians, k = short.radians(arithmetic, a, fold, clamped=not arithmetic.roomy)
+    radians, k = short.radians(arithmetic, a, fold, clamped=not arithmetic.widened)
     y = arithmetic.odd_polynomial(_SIN, arithmetic.exactly(radians)).value
     y = bits.flip(y, bits.odd_as_sign(k))
     if y.dtype == a.dtype:
         # With no spare bits, rounding errors could pass 1, or miss it at cos(0).
-        y = bits.at_least(bits.at_most(y, 1.0), -1.0)
+        y = bits.within(y, -1.0, 1.0)
         y = jnp.where(bits.is_tiny(a), 1.0, y) if fold.phase else y
     return arithmetic.exactly(y)
 
@@ -68,16 +68,18 @@ def in_quadrant(
 
 def near_zero(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number, Array]:
     """The sine and cosine of a less k right angles, and a word whose low bits are k."""
-    if arithmetic.fast:
+    if arithmetic.reduction.short:
         radians, k = short.radians(arithmetic, a, QUADRANT)
         return *_polynomials(arithmetic, arithmetic.exactly(radians), RADIANS), k
     r, k = reduction.half_turns(arithmetic, a, QUADRANT)
-    exact = arithmetic.fused and not arithmetic.roomy
+    exact = arithmetic.fused and not arithmetic.widened
     return *_polynomials(arithmetic, r, _EXACT_HALF_TURNS if exact else HALF_TURNS), k
 
 
 def sine_and_cosine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
     sine, cosine, k = near_zero(arithmetic, a)
-    if arithmetic.grade != "half":  # Only narrowing reads a low part, so move one float for each.
+    if (
+        not arithmetic.rounding.to_odd
+    ):  # Only narrowing reads a low part, so move one float for each.
         sine, cosine = Plain(sine.value), Plain(cosine.value)
     return _turned(sine, cosine, k)

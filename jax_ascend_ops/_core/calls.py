@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import derivatives, interop, modes, nan_checks, primitive, promotion
-from jax_ascend_ops._core.definition import Intake, Operator
+from jax_ascend_ops._core.definition import Operator, PreparedOperands
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._tiling import running, schemes
@@ -102,10 +102,10 @@ def _build(
 ) -> Callable[..., Any]:
     modes.check_mode(mode)
     blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
-    intake = operator.intake or functools.partial(_promoted, operator)
+    prepare = operator.prepare or functools.partial(_promoted, operator)
 
     def function(*arguments: Any) -> Any:
-        operands, weak, layout = intake(*arguments)
+        operands, weak, layout = prepare(*arguments)
         operator.check_mode(mode, operands[0].dtype)
         with promotion.keeping_64_bits(operands[0]):
             kernel = Kernel(operator, mode, layout, planned)
@@ -120,7 +120,7 @@ def _build(
     return jax.jit(function)
 
 
-def _promoted(operator: Operator, *arguments: Any) -> Intake:
+def _promoted(operator: Operator, *arguments: Any) -> PreparedOperands:
     arrays = [promotion.as_array(operator.name, x) for x in arguments]
     with promotion.keeping_64_bits(*arrays):
         dtype, weak = promotion.common_type(arrays)
@@ -129,7 +129,7 @@ def _promoted(operator: Operator, *arguments: Any) -> Intake:
                 f"{operator.name} takes real input, not {dtype}; "
                 "help() on an operator says whether it takes complex input, as cos and cosh do"
             )
-        return Intake([x.astype(operator.promote(dtype)) for x in arrays], weak)
+        return PreparedOperands([x.astype(operator.promote(dtype)) for x in arrays], weak)
 
 
 _Blocks = tuple[schemes.Scheme, Soc] | None

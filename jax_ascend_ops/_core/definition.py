@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes, promotion
+from jax_ascend_ops._core.methods import CorrectRounding, Methods
 from jax_ascend_ops._core.modes import Bound, Mode, Width
 from jax_ascend_ops._tiling import schemes
 
@@ -89,7 +90,7 @@ class Underflow(NamedTuple):
     where: Callable[[Array], Array] | None = None
 
 
-class Intake(NamedTuple):
+class PreparedOperands(NamedTuple):
     """A call's arguments, as its kernel takes them.
 
     Attributes:
@@ -122,9 +123,9 @@ class Function:
       edges: Takes the formula's rounded result and its operands, and mends what is special.
       underflow: Given if the formula's result may be subnormal, and `like_x` does not see to it.
       ties: Whether a true result can lie exactly halfway between two 16-bit floats.
-      shortcuts: Cheap arithmetics in which the formula keeps the bound of "high_performance".
-      instead: Arithmetics that this function replaces by others, in any mode.
-      instead_if_fused: The same, where there is a fused multiply-add.
+      exceptions: The cases in which it departs from `methods.TABLE`, each with the arithmetic that
+        it runs in, or with a `Method` that names another formula too.
+      correct_rounding: Given if it offers the mode "correctly_rounded".
       integer_formula: Takes integer arrays, where the result is an integer too.
       complex_formula: Takes an arithmetic and two components, and gives two.
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
@@ -141,9 +142,8 @@ class Function:
     edges: Callable[..., Array] | None = None
     underflow: Underflow | None = None
     ties: bool = False
-    shortcuts: tuple[Arithmetic, ...] = ()
-    instead: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
-    instead_if_fused: Mapping[Arithmetic, Arithmetic] = dataclasses.field(default_factory=dict)
+    exceptions: Methods = dataclasses.field(default_factory=dict)
+    correct_rounding: CorrectRounding | None = None
     integer_formula: Callable[..., Array] | None = None
     complex_formula: Callable[[Arithmetic, Array, Array], tuple[Array, Array]] | None = None
     rounds_itself: bool = False
@@ -174,7 +174,7 @@ class Operator(Function):
       bounds: Where it departs from `modes.BOUNDS`.
       absolute: Whether the bounds are on absolute error, and not in ULP.
       promote: From the arguments' common dtype to the results'.
-      intake: Replaces promotion, for arguments that must not be rounded to the results' dtype.
+      prepare: Replaces promotion, for arguments that must not be rounded to the results' dtype.
       scheme: How a chip splits it.
       options: If it shares its public function with another, the arguments that choose it.
       stands_for: The JAX primitive that computes the same function less well.
@@ -189,7 +189,7 @@ class Operator(Function):
     bounds: tuple[Bound, ...] = ()
     absolute: bool = False
     promote: promotion.Promotion = promotion.to_inexact
-    intake: Callable[..., Intake] | None = None
+    prepare: Callable[..., PreparedOperands] | None = None
     scheme: schemes.Scheme = schemes.BIG_AND_SMALL_CORES
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     stands_for: Primitive | None = None
@@ -197,14 +197,14 @@ class Operator(Function):
 
     @property
     def takes_complex(self) -> bool:
-        return self.intake is None and all(part.complex_formula for part in self.results)
+        return self.prepare is None and all(part.complex_formula for part in self.results)
 
     @property
     def modes(self) -> tuple[Mode, ...]:
         """The modes that make a difference to it."""
         if self.exact:
             return (modes.DEFAULT_MODE,)
-        return modes.MODES if self.arity == 1 else modes.GENERAL_MODES
+        return modes.MODES if self.correct_rounding else modes.GENERAL_MODES
 
     def modes_for(self, dtype: npt.DTypeLike) -> tuple[Mode, ...]:
         """Those of them that can give a result of `dtype`."""
@@ -215,7 +215,8 @@ class Operator(Function):
         if self.exact:
             return
         if mode not in self.modes:
-            raise modes.refusal(f"{self.name}, which takes more than one argument")
+            cause = "takes more than one argument" if self.arity > 1 else "has no such kernel"
+            raise modes.refusal(f"{self.name}, which {cause}")
         if not modes.serves(mode, dtype):
             raise modes.refusal(f"{self.name} in {np.dtype(dtype)}, only in float32 or narrower")
 

@@ -10,72 +10,35 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, fusing
-from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    DOUBLE,
-    DOUBLE_PAIR,
-    GRADUAL_HALF_DOUBLE,
-    HALF_DOUBLE,
-    HALF_PAIR,
-    ROUGH_DOUBLE,
-    ROUNDING_DOUBLE,
-    SINGLE,
-    SINGLE_ANYWHERE,
-    SINGLE_PAIR,
-    Arithmetic,
-)
-from jax_ascend_ops._core import modes, promotion, rounding
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._arithmetic.precisions import F32_IN_F64, ROUNDED_F32_IN_F64, Arithmetic
+from jax_ascend_ops._core import methods, modes, promotion, rounding
+from jax_ascend_ops._core.definition import Function
+from jax_ascend_ops._core.methods import Method
 from jax_ascend_ops._core.modes import Mode, Platform
-
-# The arithmetic for results that are narrow, float32 and float64. Any formula may use these.
-ARITHMETICS: dict[tuple[Mode, Platform], tuple[Arithmetic, ...]] = {
-    ("high_precision", "cpu"): (HALF_DOUBLE, DOUBLE, DOUBLE_PAIR),
-    ("high_precision", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
-    ("portable", "cpu"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
-    ("portable", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
-    ("high_performance", "cpu"): (HALF_DOUBLE, DOUBLE, DOUBLE_PAIR),
-    ("high_performance", "accelerator"): (HALF_PAIR, SINGLE_PAIR, DOUBLE_PAIR),
-    ("correctly_rounded", "cpu"): (GRADUAL_HALF_DOUBLE, ROUNDING_DOUBLE),
-    ("correctly_rounded", "accelerator"): (GRADUAL_HALF_DOUBLE, ROUNDING_DOUBLE),
-}
-# What "high_performance" takes in place of each, if the function lists it among its shortcuts.
-CHEAPER: dict[Arithmetic, tuple[Arithmetic, ...]] = {
-    HALF_DOUBLE: (ROUGH_DOUBLE, SINGLE),
-    DOUBLE: (ROUGH_DOUBLE, SINGLE),
-    HALF_PAIR: (SINGLE_ANYWHERE,),
-    SINGLE_PAIR: (SINGLE_ANYWHERE,),
-    DOUBLE_PAIR: (BARE_DOUBLE,),
-}
 
 
 @functools.cache
-def arithmetic_for(
+def method_for(
     function: Function, mode: Mode, platform: Platform, dtype: np.dtype, fused: bool = False
-) -> Arithmetic:
-    """The arithmetic for a result of `dtype`; `fused` says that multiply-add is to be had."""
+) -> Method:
+    """The arithmetic and the formula for a result of `dtype`.
+
+    `fused` says that the fused multiply-add can be named.
+    """
     real = jnp.finfo(dtype).dtype
-    column = ("narrow", "float32", "float64").index(modes.width(real))
-    if mode == modes.ROUNDED and not isinstance(function, Operator):
+    if mode == modes.ROUNDED and not function.correct_rounding:
         mode = modes.DEFAULT_MODE  # A slope promises no more.
-    chosen = ARITHMETICS[mode, platform][column]
-    if chosen is GRADUAL_HALF_DOUBLE and real == np.float16:
-        chosen = HALF_DOUBLE  # Its subnormals are normal in float32.
-    if real == dtype:  # A complex component is the product of two results, so each must be precise.
-        if mode == "high_performance":
-            chosen = next((a for a in function.shortcuts if a in CHEAPER[chosen]), chosen)
-        chosen = function.instead.get(chosen, chosen)
-        chosen = function.instead_if_fused.get(chosen, chosen) if fused else chosen
-    if chosen is ROUNDING_DOUBLE:
-        chosen = dataclasses.replace(chosen, owner=function.name)
-    if chosen in (HALF_DOUBLE, GRADUAL_HALF_DOUBLE):  # Short inputs need fewer windows of 1/π.
-        chosen = dataclasses.replace(
-            chosen, input_bits=bits.precision(dtype), input_exponent=int(jnp.finfo(dtype).maxexp)
-        )
-    return _with_fma(chosen) if fused else chosen
-
-
-_with_fma = functools.cache(Arithmetic.with_fma)
+    # A complex component is the product of two results, so each must be precise.
+    cases = [*(function.exceptions.items() if real == dtype else ()), *methods.TABLE.items()]
+    chosen = next(method for case, method in cases if case.covers(mode, platform, real, fused))
+    arithmetic, formula = chosen if isinstance(chosen, Method) else Method(chosen)
+    if function.correct_rounding and arithmetic == ROUNDED_F32_IN_F64:
+        arithmetic = arithmetic.changed("fits", operator=function.name)
+        formula = function.correct_rounding.formula
+    if arithmetic.rounding.to_odd and arithmetic.widened:  # Short inputs need fewer windows of 1/π.
+        size = {"input_bits": bits.precision(dtype), "input_exponent": int(jnp.finfo(dtype).maxexp)}
+        arithmetic = arithmetic.changed("reduction", **size)
+    return Method(arithmetic.with_fma() if fused else arithmetic, formula or function.formula)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +46,7 @@ class Kernel:
     """A function, and all that a call fixes for it but the platform.
 
     Attributes:
-      layout: What the operator's intake has to tell its formula.
+      layout: What the operator's `prepare` has to tell its formula.
       planned: Whether a pass over the whole program has chosen which results are stored.
       stored: Whether its results had better be written out than fused with what follows.
     """
@@ -124,21 +87,22 @@ class Kernel:
         if self.is_exact(x.dtype):
             with jax.enable_x64(any(map(promotion.has_64_bits, operands))):
                 if is_complex:
-                    return [self._complex(function, DOUBLE, x)]
+                    return [self._complex(function, F32_IN_F64, x)]
                 return [(function.integer_formula or function.formula)(*operands)]
 
-        arithmetic = arithmetic_for(function, self.mode, platform, x.dtype, fused)
+        arithmetic, formula = method_for(function, self.mode, platform, x.dtype, fused)
+        assert formula
 
         def run(*operands: Array) -> Sequence[Array]:
             if is_complex:
                 return [self._complex(part, arithmetic, *operands) for part in function.results]
             if function.rounds_itself:
-                return function.formula(arithmetic, self.layout, *operands)
-            return rounding.rounded(function, arithmetic, *operands)
+                return formula(arithmetic, self.layout, *operands)
+            return rounding.rounded(function, formula, arithmetic, *operands)
 
         # Also when the caller has x64 on: no stray 64-bit constant may reach a 32-bit kernel.
         with jax.enable_x64(arithmetic.dtype == np.float64):
-            if fused and (arithmetic.anywhere or platform != "cpu"):
+            if fused and (arithmetic.working.like_accelerator or platform != "cpu"):
                 return fusing.contracted(run)(*operands)
             return run(*operands)
 

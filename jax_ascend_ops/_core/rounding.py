@@ -1,6 +1,7 @@
 """What all real formulas share: signs, narrow types, tiny arguments and the final rounding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,13 +16,15 @@ from jax_ascend_ops._core.definition import Function
 _Result = Number | Scaled | Summed
 
 
-def rounded(function: Function, arithmetic: Arithmetic, *operands: Array) -> Sequence[Array]:
+def rounded(
+    function: Function, formula: Callable[..., Any], arithmetic: Arithmetic, *operands: Array
+) -> Sequence[Array]:
     """The function's results, in the dtype of its operands."""
     x, (wide, *others) = operands[0], map(_widened, operands)
     symmetric = all(part.symmetry for part in function.results)
     a = bits.magnitude(wide) if symmetric else compiler.opaque(wide)
     arguments = [a, *map(compiler.opaque, others)]
-    numbers = function.formula(arithmetic, *arguments)
+    numbers = formula(arithmetic, *arguments)
     return [
         _finished(part, arithmetic, number, x, wide, arguments)
         for part, number in zip(
@@ -50,7 +53,7 @@ def _with_edges(
     dtype: np.dtype,
     arguments: Sequence[Array],
 ) -> Array:
-    if arithmetic.gradual and function.underflow:
+    if arithmetic.rounding.gradual and function.underflow:
         signed, edges, where = function.underflow
         low = where(*arguments) if where else None
         y = subnormals.narrowed(
@@ -70,16 +73,18 @@ def _finished(
     arguments: Sequence[Array],
 ) -> Array:
     a, y = arguments[0], _with_edges(function, arithmetic, number, x.dtype, arguments)
-    for word, patch in rounding_tables.PATCHES.get((function.name, arithmetic.owner), {}).items():
+    for word, patch in rounding_tables.PATCHES.get(
+        (function.name, arithmetic.fits.operator), {}
+    ).items():
         y = jnp.where(bits.to_bits(a) == np.uint32(word), np.uint32(patch).view(np.float32), y)
     for argument, result, widths in function.specials:
         if widths is None or modes.width(x.dtype) in widths:
             y = jnp.where(a == argument, result, y)
     if function.symmetry == "odd":
         y = bits.flip(y, bits.sign_bit(wide))
-    if arithmetic.gradual and x.dtype.itemsize < 4:
+    if arithmetic.rounding.gradual and x.dtype.itemsize < 4:
         y = casts.alike_everywhere(y, x.dtype)
-    elif x.dtype == jnp.bfloat16 and arithmetic.roomy and not function.ties:
+    elif x.dtype == jnp.bfloat16 and arithmetic.widened and not function.ties:
         y = casts.quick_bfloat16(y)
     y = y.astype(x.dtype)
     if function.like_x:

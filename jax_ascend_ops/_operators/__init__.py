@@ -1,23 +1,23 @@
 """The operators. What is exported here is public, and is a row of `_table.OPERATORS`."""
 
-from jax_ascend_ops._operators.angle import atan2
+from jax_ascend_ops._operators._atan import atan
+from jax_ascend_ops._operators._atan2 import atan2
+from jax_ascend_ops._operators._erf import erf, erfc
+from jax_ascend_ops._operators._gelu import gelu
+from jax_ascend_ops._operators._power import pow
+from jax_ascend_ops._operators._sigmoid import sigmoid, silu
+from jax_ascend_ops._operators._sincos_product import sincos_product
+from jax_ascend_ops._operators._sinpi import cospi, sinpi
+from jax_ascend_ops._operators._softplus import log_sigmoid, softplus
+from jax_ascend_ops._operators._tan import tan
+from jax_ascend_ops._operators._tanh import tanh
 from jax_ascend_ops._operators.circular import cos, sin, sincos
-from jax_ascend_ops._operators.error_function import erf, erfc
 from jax_ascend_ops._operators.exact import square, trunc
-from jax_ascend_ops._operators.exact_phase import sincos_product
 from jax_ascend_ops._operators.exponentials import exp, exp2, expm1
-from jax_ascend_ops._operators.gaussian_ramps import gelu
-from jax_ascend_ops._operators.half_turns import cospi, sinpi
 from jax_ascend_ops._operators.hyperbolic import cosh, sinh
-from jax_ascend_ops._operators.hyperbolic_tangent import tanh
 from jax_ascend_ops._operators.inverse_circular import acos, asin
 from jax_ascend_ops._operators.inverse_hyperbolic import acosh, asinh, atanh
-from jax_ascend_ops._operators.inverse_tangent import atan
 from jax_ascend_ops._operators.logarithms import log, log1p, log2
-from jax_ascend_ops._operators.raising import pow
-from jax_ascend_ops._operators.sigmoids import sigmoid, silu
-from jax_ascend_ops._operators.soft_ramps import log_sigmoid, softplus
-from jax_ascend_ops._operators.tangent import tan
 
 # As most `jnp` code spells them.
 arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2

@@ -5,20 +5,26 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import complex_plane, sines
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    ROUGH_DOUBLE,
-    ROUNDED_BY_DEFAULT,
-    SINGLE,
-    SINGLE_ANYWHERE,
+    FAST_F32_ANY_DEVICE,
+    FAST_F32_IN_F64,
+    FAST_F64,
 )
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._arithmetic.reduction.fold import COSINE, SINE
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import origins, schemes
 
-_SHORTCUTS = (ROUGH_DOUBLE, SINGLE, SINGLE_ANYWHERE, BARE_DOUBLE)
+# Without the fused multiply-add, a CPU reduces more quickly in float64.
+_FAST = {
+    methods.FAST_CPU_WITH_FMA: FAST_F32_ANY_DEVICE,
+    methods.FAST_CPU: FAST_F32_IN_F64,
+    methods.FAST_ACCELERATOR: FAST_F32_ANY_DEVICE,
+    methods.FAST_FLOAT64: FAST_F64,
+}
 
 SIN: Operator = Operator(
     name="sin",
@@ -27,9 +33,8 @@ SIN: Operator = Operator(
     partials=(lambda at, t: t * at(COS),),
     symmetry="odd",
     like_x=True,
-    shortcuts=_SHORTCUTS,
-    instead=ROUNDED_BY_DEFAULT,
-    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
+    exceptions=_FAST | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"sinpi": 8}),
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,
@@ -41,9 +46,8 @@ COS: Operator = Operator(
     complex_formula=complex_plane.cos,
     partials=(lambda at, t: t * -at(SIN),),
     symmetry="even",
-    shortcuts=_SHORTCUTS,
-    instead=ROUNDED_BY_DEFAULT,
-    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
+    exceptions=_FAST | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"sinpi": 9}),
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,
@@ -72,8 +76,8 @@ SINCOS = Operator(
     formula=sines.sine_and_cosine,
     partials=(turned,),
     parts=(SIN, COS),
-    shortcuts=_SHORTCUTS,
-    instead_if_fused={ROUGH_DOUBLE: SINGLE_ANYWHERE},
+    exceptions=_FAST,
+    correct_rounding=CorrectRounding({"cospi_quadrant": 7, "sinpi_quadrant": 7}),
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     peak=1.0,

@@ -8,15 +8,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, complex_plane, constants, exponential
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import ROUNDED_BY_DEFAULT, WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import (
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
-_EXPM1 = Fit("expm1", "expm1(x)/x", 0.3468, -0.3468, slack_by_grade=BARELY)
+_EXPM1 = Fit("expm1", "expm1(x)/x", 0.3468, -0.3468, slack_by_grade=SHORTEST_DOUBLE_FIT)
 
 
 def _exp(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -46,7 +50,8 @@ EXP = Operator(
     underflow=Underflow(where=exponential.underflows),
     complex_formula=complex_plane.exp,
     partials=(lambda at, t: t * at.y,),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-80, 80),
     stands_for=lax.exp_p,
 )
@@ -56,7 +61,8 @@ EXP2 = Operator(
     underflow=Underflow(where=lambda x: x < -126),
     partials=(lambda at, t: t * at(_EXP2_SLOPE),),
     ties=True,
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"exp2": 11}),
     typical=(-100, 100),
     stands_for=lax.exp2_p,
 )
@@ -64,15 +70,15 @@ _EXP2_SLOPE: Function = Function(  # 2^x overflows before its slope does.
     name="exp2_slope",
     formula=functools.partial(_exp2, factor=constants.LN2),
     partials=(lambda at, t: t * times(exponential.LN2, at.y),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 EXPM1 = Operator(
     name="expm1",
     formula=_expm1,
     partials=(lambda at, t: t * at(EXP),),
     like_x=True,
-    shortcuts=WITHOUT_SPARE_BITS,
-    instead=ROUNDED_BY_DEFAULT,
+    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"expm1": 10}),
     typical=(-10, 10),
     stands_for=lax.expm1_p,
     slope_from_result=lambda at, t: t * (1 + at.y),

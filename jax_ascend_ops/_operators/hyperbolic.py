@@ -7,12 +7,12 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import complex_plane, exponential
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import (
-    ROUNDED_BY_DEFAULT,
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import origins, schemes
 
@@ -21,7 +21,7 @@ def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Scaled:
     overflows = (jnp.finfo(a.dtype).maxexp + 1.25) * exponential.LN2
     parts = exponential.exponentials(arithmetic, a, overflows)
     mantissa = parts.mantissa(sign)
-    if arithmetic.roomy:
+    if arithmetic.widened:
         return Scaled(mantissa, [parts.power(1, -1)])
     # 2^(k-1) itself overflows just before the result does.
     return Scaled(mantissa, [parts.power(1, -2), 2.0])
@@ -34,8 +34,8 @@ SINH: Operator = Operator(
     partials=(lambda at, t: t * at(COSH),),
     symmetry="odd",
     like_x=True,
-    shortcuts=WITHOUT_SPARE_BITS,
-    instead=ROUNDED_BY_DEFAULT,
+    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"coshm1": 5, "sinh": 5}),
     typical=(-80, 80),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.sinh_p,
@@ -46,8 +46,8 @@ COSH: Operator = Operator(
     complex_formula=complex_plane.cosh,
     partials=(lambda at, t: t * at(SINH),),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
-    instead=ROUNDED_BY_DEFAULT,
+    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"coshm1": 5, "sinh": 5}),
     typical=(-80, 80),
     scheme=schemes.ScratchChunks(
         ascend=(

@@ -14,14 +14,13 @@ from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    SINGLE,
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Special
 from jax_ascend_ops._core.derivatives import cubed
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _ASIN = Fit("asin", "asin(x)/x", 0.5)
@@ -59,7 +58,8 @@ ASIN = Operator(
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
     like_x=True,
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"asin": 11}),
     typical=(-1, 1),
     domain=(-1.0, 1.0),
     stands_for=lax.asin_p,
@@ -68,7 +68,8 @@ ACOS = Operator(
     name="acos",
     formula=_acos,
     partials=(lambda at, t: t * -at(_SLOPE),),
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"asin": 11}),
     typical=(-1, 1),
     domain=(-1.0, 1.0),
     stands_for=lax.acos_p,
@@ -79,7 +80,7 @@ _SLOPE: Function = Function(
     partials=(lambda at, t: t * cubed(at.x, at.y),),
     symmetry="even",
     specials=(Special(1.0, math.inf),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

@@ -13,12 +13,13 @@ from jax_ascend_ops._arithmetic import (
 )
 from jax_ascend_ops._arithmetic.numbers import Number, Summed
 from jax_ascend_ops._arithmetic.precisions import (
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Special
 from jax_ascend_ops._core.derivatives import cubed, finite, times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import schemes
 
@@ -28,16 +29,19 @@ def _summed(arithmetic: Arithmetic, difference: Number, total: Number, k: Array)
     return logarithm.summed(arithmetic, difference.scaled(2.0) / total, k.astype(np.int32))
 
 
-def _asinh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
+def _asinh(arithmetic: Arithmetic, a: Array) -> Number:
+    x = quadratics.shrunk(arithmetic, a)
+    return logarithm.log(arithmetic, x.square_plus_one().sqrt().plus_smaller(x.a), None, x.halvings)
+
+
+def _rounded_asinh(arithmetic: Arithmetic, a: Array) -> Summed:
     x = quadratics.shrunk(arithmetic, a)
     root = x.square_plus_one().sqrt()
     grown = root.plus_smaller(x.a)
-    if arithmetic.owner:
-        k, power = logarithm.nearest_power(arithmetic, grown, x.one)
-        near = k == 0  # Where grown - 1 would cancel, the same quotient is a / (root + 1).
-        total = root.where(near, grown) + power
-        return _summed(arithmetic, x.a.where(near, grown - power), total, k)
-    return logarithm.log(arithmetic, grown, None, x.halvings)
+    k, power = logarithm.nearest_power(arithmetic, grown, x.one)
+    near = k == 0  # Where grown - 1 would cancel, the same quotient is a / (root + 1).
+    total = root.where(near, grown) + power
+    return _summed(arithmetic, x.a.where(near, grown - power), total, k)
 
 
 def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -45,14 +49,18 @@ def _asinh_slope(arithmetic: Arithmetic, a: Array) -> Number:
     return (1 / x.square_plus_one().sqrt()).normalized().scaled(x.scale)
 
 
-def _acosh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
+def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
     x = quadratics.shrunk(arithmetic, bits.at_least(a, 0.0))  # The root makes NaN below 1.
+    grown = x.a.plus_smaller(x.square_minus_one().sqrt())
+    return logarithm.log(arithmetic, grown, None, x.halvings)
+
+
+def _rounded_acosh(arithmetic: Arithmetic, a: Array) -> Summed:
+    x = quadratics.shrunk(arithmetic, bits.at_least(a, 0.0))
     root = x.square_minus_one().sqrt()
     grown = x.a.plus_smaller(root)
-    if arithmetic.owner:
-        k, power = logarithm.nearest_power(arithmetic, grown, x.one)
-        return _summed(arithmetic, (x.a - power) + root, grown + power, k)
-    return logarithm.log(arithmetic, grown, None, x.halvings)
+    k, power = logarithm.nearest_power(arithmetic, grown, x.one)
+    return _summed(arithmetic, (x.a - power) + root, grown + power, k)
 
 
 def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -60,13 +68,19 @@ def _acosh_slope(arithmetic: Arithmetic, a: Array) -> Number:
     return (1 / x.square_minus_one().sqrt()).normalized().scaled(x.scale)
 
 
-def _atanh(arithmetic: Arithmetic, a: Array) -> Number | Summed:
+def _one_plus_and_minus(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
     one, x = arithmetic.constant(1), arithmetic.exactly(bits.nan_where(a > 1, a))
-    upper, lower = one.plus_smaller(x), one.plus_smaller(-x)
-    if arithmetic.owner:
-        k, lower = logarithm.nearest_power(arithmetic, upper, lower)
-        return _summed(arithmetic, upper - lower, upper + lower, k).scaled(0.5)
-    return logarithm.log(arithmetic, upper, lower).scaled(0.5)
+    return one.plus_smaller(x), one.plus_smaller(-x)
+
+
+def _atanh(arithmetic: Arithmetic, a: Array) -> Number:
+    return logarithm.log(arithmetic, *_one_plus_and_minus(arithmetic, a)).scaled(0.5)
+
+
+def _rounded_atanh(arithmetic: Arithmetic, a: Array) -> Summed:
+    upper, lower = _one_plus_and_minus(arithmetic, a)
+    k, lower = logarithm.nearest_power(arithmetic, upper, lower)
+    return _summed(arithmetic, upper - lower, upper + lower, k).scaled(0.5)
 
 
 def _atanh_slope(arithmetic: Arithmetic, a: Array) -> Number:
@@ -86,6 +100,7 @@ ASINH = Operator(
     symmetry="odd",
     like_x=True,
     specials=(Special(math.inf, math.inf),),
+    correct_rounding=CorrectRounding({"log_quotient": 7}, _rounded_asinh),
     typical=(-100, 100),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.asinh_p,
@@ -96,13 +111,14 @@ _ASINH_SLOPE: Function = Function(
     partials=(_root_slope_partial,),
     symmetry="even",
     specials=(Special(math.inf, 0.0),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 ACOSH = Operator(
     name="acosh",
     formula=_acosh,
     partials=(lambda at, t: t * at(_ACOSH_SLOPE),),
     specials=(Special(math.inf, math.inf),),
+    correct_rounding=CorrectRounding({"log_quotient": 7}, _rounded_acosh),
     typical=(1, 100),
     domain=(1.0, math.inf),
     scheme=schemes.SCRATCH_CHUNKS,
@@ -114,7 +130,7 @@ _ACOSH_SLOPE: Function = Function(
     partials=(_root_slope_partial,),
     symmetry="even",  # As in JAX it is finite below -1, where a program may mask it.
     specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 ATANH = Operator(
     name="atanh",
@@ -123,6 +139,7 @@ ATANH = Operator(
     symmetry="odd",
     like_x=True,
     specials=(Special(1.0, math.inf),),
+    correct_rounding=CorrectRounding({"log_quotient": 7}, _rounded_atanh),
     typical=(-1, 1),
     domain=(-1.0, 1.0),
     scheme=schemes.SCRATCH_CHUNKS,
@@ -134,7 +151,7 @@ _ATANH_SLOPE: Function = Function(
     partials=(lambda at, t: t * (times(2, finite(at.x) * at.y) * at.y),),
     symmetry="even",
     specials=(Special(1.0, math.inf), Special(math.inf, 0.0)),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

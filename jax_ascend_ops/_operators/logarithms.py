@@ -13,33 +13,41 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, constants, logarithm, subnormals
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
-from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import (
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _LOG2 = Fit("log2", "log1p(x)/x/log(2)", constant_term=None, **logarithm.NEAR_ONE)  # type: ignore[arg-type]
 _LOG2_QUOTIENT = Fit("log2_quotient", "2*atanh(x/2)/x/log(2)", 0.3432, None, None, ())
 
-
-def _joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number | Summed:
-    if arithmetic.owner:
-        return logarithm.summed(arithmetic, logarithm.quotient(f), k)
-    return logarithm.joined(arithmetic, f, k)
+# Takes f and k, and gives k · ln 2 + ln(1 + f).
+_Join = Callable[[Arithmetic, Number, Array], Number | Summed]
 
 
-def _log(arithmetic: Arithmetic, x: Array) -> Number | Summed:
+def _rounded_join(arithmetic: Arithmetic, f: Number, k: Array) -> Summed:
+    return logarithm.summed(arithmetic, logarithm.quotient(f), k)
+
+
+def _log(arithmetic: Arithmetic, x: Array, join: _Join = logarithm.joined) -> Number | Summed:
     f, k = logarithm.split(bits.magnitude(x))
-    return _joined(arithmetic, arithmetic.exactly(f), k)
+    return join(arithmetic, arithmetic.exactly(f), k)
 
 
-def _log2(arithmetic: Arithmetic, x: Array) -> Number | Summed:
+def _log2(arithmetic: Arithmetic, x: Array) -> Number:
     f, k = map(arithmetic.exactly, logarithm.split(bits.magnitude(x)))
-    if arithmetic.owner:
-        rest = arithmetic.odd_polynomial(_LOG2_QUOTIENT, logarithm.quotient(f))
-        return Summed(k.value, rest.value)
     return k.plus_smaller(arithmetic.odd_polynomial(_LOG2, f, f))
+
+
+def _rounded_log2(arithmetic: Arithmetic, x: Array) -> Summed:
+    f, k = map(arithmetic.exactly, logarithm.split(bits.magnitude(x)))
+    rest = arithmetic.odd_polynomial(_LOG2_QUOTIENT, logarithm.quotient(f))
+    return Summed(k.value, rest.value)
 
 
 def _edges(y: Array, x: Array) -> Array:
@@ -49,14 +57,14 @@ def _edges(y: Array, x: Array) -> Array:
     return jnp.where(subnormals.is_zero(x), -np.inf, y)
 
 
-def _log1p(arithmetic: Arithmetic, x: Array) -> Number | Summed:
+def _log1p(arithmetic: Arithmetic, x: Array, join: _Join = logarithm.joined) -> Number | Summed:
     """With 1 + x = 2^k · (1 + f), f is x / 2^k + (2^-k - 1), so 1 + x itself is never rounded."""
     k = logarithm.exponent_bits(x + 1)
     share = bits.from_bits(bits.to_bits(x) - k, x.dtype)
     scale = bits.at_least(bits.from_bits(bits.to_bits(np.ones((), x.dtype)) - k, x.dtype), 0.0)
     # 2^-k - 1 rounds only where k is so large that the error is lost in k · ln 2.
     f = arithmetic.exactly(arithmetic.widen(scale) - 1).plus_smaller(arithmetic.exactly(share))
-    return _joined(arithmetic, f, logarithm.as_float(k, x.dtype))
+    return join(arithmetic, f, logarithm.as_float(k, x.dtype))
 
 
 def _log1p_edges(y: Array, x: Array) -> Array:
@@ -97,7 +105,10 @@ LOG = Operator(
     formula=_log,
     edges=_edges,
     partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding(
+        {"log_quotient": 7}, functools.partial(_log, join=_rounded_join)
+    ),
     typical=(0, 100),
     domain=(0.0, math.inf),
     stands_for=lax.log_p,
@@ -107,7 +118,8 @@ LOG2 = Operator(
     formula=_log2,
     edges=_edges,
     partials=(lambda at, t: _LOG2_PARTIAL(at, t, at.x),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"log2_quotient": 7}, _rounded_log2),
     typical=(0, 100),
     domain=(0.0, math.inf),
     stands_for=getattr(lax, "log2_p", None),  # Not in jax 0.10.
@@ -118,7 +130,10 @@ LOG1P = Operator(
     edges=_log1p_edges,
     partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x + 1),),
     like_x=True,
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding(
+        {"log_quotient": 7}, functools.partial(_log1p, join=_rounded_join)
+    ),
     typical=(-1, 10),
     domain=(-1.0, math.inf),
     stands_for=lax.log1p_p,

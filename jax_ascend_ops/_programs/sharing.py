@@ -26,7 +26,7 @@ def groups(
         # Complex results share nothing.
         if eqn in kernels and graph.type_of(eqn.outvars[0]).dtype.kind != "c":
             by_operands[graph.operands_key(eqn), eqn.ctx][kernels[eqn]] = eqn
-    for joint in (op for op in _table.OPERATORS.values() if op.parts and not op.intake):
+    for joint in (op for op in _table.OPERATORS.values() if op.parts and not op.prepare):
         for found in by_operands.values():
             if found.keys() >= set(joint.parts):
                 eqns = [found.pop(function) for function in joint.parts]
@@ -43,9 +43,9 @@ def part(joint: Operator, index: int) -> Operator:
     """
 
     def formula(arithmetic: Arithmetic, _: Any, *operands: Array) -> Sequence[Array]:
-        if arithmetic.owner:  # Correct rounding takes the coefficients of the whole.
-            arithmetic = dataclasses.replace(arithmetic, owner=joint.name)
-        return [rounding.rounded(joint, arithmetic, *operands)[index]]
+        if arithmetic.fits.operator:  # Correct rounding takes the coefficients of the whole.
+            arithmetic = arithmetic.changed("fits", operator=joint.name)
+        return [rounding.rounded(joint, joint.formula, arithmetic, *operands)[index]]
 
     own = joint.parts[index]
     return dataclasses.replace(

@@ -19,7 +19,7 @@ from jax_ascend_ops._arithmetic.reduction.fold import Fold
 
 def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     """r, and a word whose low bits are k, for a ≥ 0."""
-    if arithmetic.fused and not arithmetic.roomy:
+    if arithmetic.fused and not arithmetic.widened:
         return tabled.fused_half_turns(arithmetic, a, fold)
     if a.dtype == np.float64:
         return tabled.half_turns(arithmetic, a, fold)

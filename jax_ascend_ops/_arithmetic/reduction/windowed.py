@@ -35,7 +35,9 @@ def windows(input_bits: int, input_exponent: int) -> list[tuple[float, float, fl
 
 def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Array]:
     wide = arithmetic.widen(a)
-    (_, first_high, first_low), *others = windows(arithmetic.input_bits, arithmetic.input_exponent)
+    (_, first_high, first_low), *others = windows(
+        arithmetic.reduction.input_bits, arithmetic.reduction.input_exponent
+    )
     high, low = jnp.full_like(wide, first_high), jnp.full_like(wide, first_low)
     for start, next_high, next_low in others:
         beyond = a >= np.float32(start)
@@ -46,7 +48,7 @@ def half_turns(arithmetic: Arithmetic, a: Array, fold: Fold) -> tuple[Number, Ar
         return arithmetic.exactly(fma(wide, low, fma(wide, high, -k))), k_bits
 
     # Both halves of `high` multiply a exactly, with a bit to spare for adding the phase.
-    head = bits.head(high, 52 - arithmetic.input_bits)
+    head = bits.head(high, 52 - arithmetic.reduction.input_bits)
     estimate, leading = wide * high, wide * head
     if phase := fold.phase:
         estimate, leading = compiler.opaque(estimate + phase), leading + phase

@@ -26,7 +26,7 @@ def check_dtype(operator: Operator, dtype: np.dtype) -> None:
             raise ValueError(
                 f"{operator.name} takes floating-point data, not {dtype}; integers are for {exact}"
             )
-    elif operator.intake:  # It has its own rule for the results' type.
+    elif operator.prepare:  # It has its own rule for the results' type.
         operands = [jax.ShapeDtypeStruct((1,), dtype)] * operator.arity
         with jax.enable_x64(True):
             results = jax.eval_shape(_table.public_function(operator.name), *operands)

@@ -5,16 +5,22 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, exponential, logistic
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import (
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Underflow
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._operators.sigmoids import SIGMOID
+from jax_ascend_ops._operators._sigmoid import SIGMOID
 
 # About 1/2, where the terms fall off fastest. Over e, so that the tail keeps its accuracy.
-_LOG1P = Fit("softplus", "log(3/2+x)/(1/2+x)", 0.5001, -0.5, None, slack_by_grade=BARELY)
+_LOG1P = Fit(
+    "softplus", "log(3/2+x)/(1/2+x)", 0.5001, -0.5, None, slack_by_grade=SHORTEST_DOUBLE_FIT
+)
 
 
 def _softplus(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -42,7 +48,8 @@ SOFTPLUS = Operator(
     edges=logistic.far_edge,
     underflow=Underflow(edges=logistic.far_edge, where=exponential.underflows),
     partials=(lambda at, t: t * at(SIGMOID),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"exp": 11, "softplus": 18}),
     typical=(-10, 10),
 )
 LOG_SIGMOID = Operator(
@@ -51,7 +58,8 @@ LOG_SIGMOID = Operator(
     edges=_far_left,
     underflow=Underflow(True, _far_left, lambda x: exponential.underflows(-x)),
     partials=(lambda at, t: t * at(SIGMOID, -at.x),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"exp": 11, "softplus": 18}),
     typical=(-10, 10),
 )
 

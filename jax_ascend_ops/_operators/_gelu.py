@@ -11,16 +11,17 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, constants, gaussian, logistic
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    ROUGH_DOUBLE,
-    WITHOUT_SPARE_BITS,
+    FAST_F32_IN_F64,
+    FAST_F64,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._operators.hyperbolic_tangent import TANH
+from jax_ascend_ops._operators._tanh import TANH
 
 _LINEAR = constants.root(8 / constants.PI)
 _CUBIC = _LINEAR * Fraction(44715, 10**6)
@@ -38,7 +39,7 @@ def _cubic(arithmetic: Arithmetic, x: Array, weight: int) -> Number:
     """g, or with a weight of 3, x · g′."""
     number = arithmetic.exactly(_in_range(x))
     ratio = _LINEAR / (weight * _CUBIC)
-    if arithmetic.roomy:
+    if arithmetic.widened:
         return number * (weight * _CUBIC) * (number * number + ratio)
     head = constants.shortened(ratio, bits.precision(arithmetic.dtype) - 6)
     quadratic = arithmetic.constant(head).plus_square(number).plus_tail(float(ratio - head))
@@ -46,7 +47,7 @@ def _cubic(arithmetic: Arithmetic, x: Array, weight: int) -> Number:
 
 
 def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
-    return logistic.Logistic(arithmetic, _cubic(arithmetic.with_bits_to_spare(), x, 1))
+    return logistic.Logistic(arithmetic, _cubic(arithmetic.with_spare_bits(), x, 1))
 
 
 def _gelu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
@@ -78,21 +79,23 @@ GELU = Operator(
     edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
     underflow=Underflow(True, functools.partial(logistic.far_edge, saturated=_SATURATED)),
     partials=(lambda at, t: t * at(_SLOPE),),
-    shortcuts=(BARE_DOUBLE,),  # In float32, g needs pairs, which cost as much as float64.
+    # In float32, g needs pairs, which cost as much as float64.
+    exceptions={methods.FAST_FLOAT64: FAST_F64},
+    correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-5, 5),
 )
 _SLOPE: Function = Function(
     name="gelu_slope",
     formula=lambda arithmetic, x: _logistic(arithmetic, x).ramp_slope(_cubic(arithmetic, x, 3)),
     partials=(_curvature,),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 _BELL: Function = Function(  # σ′(g). Rounding g first would cost a hundred ULP in the tails.
     name="gelu_bell",
     formula=lambda arithmetic, a: _logistic(arithmetic, -a).slope(),
     partials=(_bell_partial,),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 
@@ -127,21 +130,22 @@ GELU_ERF = Operator(
     edges=logistic.ramp_edges,
     underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_ERF_SLOPE),),
-    shortcuts=(ROUGH_DOUBLE,),
+    exceptions={methods.FAST_CPU: FAST_F32_IN_F64},
+    correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-5, 5),
 )
 _ERF_SLOPE: Function = Function(
     name="gelu_erf_slope",
     formula=_erf_slope,
     partials=(_erf_curvature,),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 _DENSITY: Function = Function(
     name="normal_density",
     formula=_density,
     partials=(lambda at, t: t * -(finite(at.x) * at.y),),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

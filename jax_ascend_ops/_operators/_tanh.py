@@ -8,14 +8,13 @@ from jax_ascend_ops._arithmetic import bits, complex_quotients, constants, expon
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    SINGLE,
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator
 from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import schemes
 
@@ -51,7 +50,8 @@ TANH: Operator = Operator(
     partials=(lambda at, t: t * at(TANH_SLOPE),),
     symmetry="odd",
     like_x=True,
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"coth": 5}),
     typical=(-10, 10),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.tanh_p,
@@ -63,7 +63,7 @@ TANH_SLOPE: Function = Function(
     complex_formula=complex_quotients.tanh_slope,
     partials=(lambda at, t: t * (times(-2, at(TANH)) * at.y),),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

@@ -10,10 +10,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import products
-from jax_ascend_ops._arithmetic.precisions import DOUBLE, ROUGH_DOUBLE, Arithmetic
-from jax_ascend_ops._core import promotion
+from jax_ascend_ops._arithmetic.precisions import (
+    FAST_F32_IN_F64,
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods, promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Intake, Operator
+from jax_ascend_ops._core.definition import Operator, PreparedOperands
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Bound, Mode
 from jax_ascend_ops._operators.circular import COS, SIN, turned
 
@@ -47,7 +50,7 @@ def _factor(x: Any) -> _Factor:
     return _Factor(rounded, products.split(x.view(np.uint64)), dtype)
 
 
-def _intake(*factors: _Factor) -> Intake:
+def _prepared(*factors: _Factor) -> PreparedOperands:
     """The rounded factors, which only the derivatives read, and then the exact ones."""
     values = [jnp.asarray(factor.value) for factor in factors]
     double = jax.enable_x64.value and any(x.dtype == np.float64 for x in values)
@@ -57,7 +60,7 @@ def _intake(*factors: _Factor) -> Intake:
         carriers = factor.words or [x.astype(np.float32) if small_integer else lax.stop_gradient(x)]
         operands += map(jnp.asarray, carriers)
         layout.append((factor.dtype, len(carriers)))
-    return Intake(operands, layout=tuple(layout))
+    return PreparedOperands(operands, layout=tuple(layout))
 
 
 def _sincos(
@@ -70,13 +73,14 @@ SINCOS_PRODUCT = Operator(
     name="sincos_product",
     formula=_sincos,
     rounds_itself=True,
-    intake=_intake,
+    prepare=_prepared,
     partials=(
         lambda at, t: turned(at, t * at.operands[1]),
         lambda at, t: turned(at, t * at.operands[0]),
     ),
     parts=(SIN, COS),
-    instead={DOUBLE: ROUGH_DOUBLE},  # The short polynomials keep an absolute bound.
+    # The short polynomials keep an absolute bound.
+    exceptions={methods.CPU_FLOAT32: FAST_F32_IN_F64},
     typical=(-100, 100),
     peak=1.0,
     absolute=True,

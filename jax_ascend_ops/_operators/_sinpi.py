@@ -15,13 +15,14 @@ from jax_ascend_ops._arithmetic import (
 from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
-    ROUNDED_BY_DEFAULT,
-    SINGLE,
+    FAST_F32,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 
@@ -39,7 +40,7 @@ def _signed_sine(arithmetic: Arithmetic, r: Number, sign: Array) -> Number:
     """±sin πr, where a zero is +0, as IEEE 754 asks."""
     sign = jnp.where(r.value == 0, sign.dtype.type(0), sign)
     y = arithmetic.odd_polynomial(sines.SINPI, r)
-    if arithmetic.fast:  # With no spare bits, rounding errors could pass 1, or miss it.
+    if not arithmetic.has_spare_bits:  # Rounding errors could pass 1, or miss it.
         peak = abs(r.value) == 0.5
         y = arithmetic.exactly(jnp.where(peak, 2 * r.value, bits.within(y.value, -1.0, 1.0)))
     return y.flipped(sign)
@@ -67,7 +68,8 @@ SINPI: Operator = Operator(
     underflow=Underflow(),
     partials=(lambda at, t: t * times(math.pi, at(COSPI)),),
     symmetry="odd",
-    shortcuts=(SINGLE,),
+    exceptions={methods.FAST_CPU: FAST_F32},
+    correct_rounding=CorrectRounding({"sinpi": 8}),
     typical=(-100, 100),
     peak=1.0,
     stands_for=getattr(lax, "sinpi_p", None),  # Not in jax 0.10.
@@ -77,8 +79,8 @@ COSPI: Operator = Operator(
     formula=_cospi,
     partials=(lambda at, t: t * at(_COSPI_SLOPE),),
     symmetry="even",
-    shortcuts=(SINGLE,),
-    instead=ROUNDED_BY_DEFAULT,
+    exceptions={methods.FAST_CPU: FAST_F32} | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"sinpi": 8}),
     typical=(-100, 100),
     peak=1.0,
     stands_for=getattr(lax, "cospi_p", None),

@@ -13,14 +13,13 @@ from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    SINGLE,
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Special
 from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _ATAN = Fit("atan", "atan(x)/x", 0.4143)
@@ -53,7 +52,8 @@ ATAN = Operator(
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
     like_x=True,
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"atan": 10}),
     typical=(-100, 100),
     stands_for=lax.atan_p,
 )
@@ -63,7 +63,7 @@ _SLOPE: Function = Function(
     partials=(lambda at, t: t * (times(-2, finite(at.x) * at.y) * at.y),),
     symmetry="even",
     specials=(Special(math.inf, 0.0),),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

@@ -6,27 +6,28 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import exponential, logistic
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    SINGLE,
-    WITHOUT_SPARE_BITS,
     Arithmetic,
 )
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._operators.hyperbolic_tangent import TANH
+from jax_ascend_ops._operators._tanh import TANH
 
 
 def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
     return logistic.Logistic(arithmetic, arithmetic.exactly(logistic.in_range(x)))
 
 
-def _sigmoid(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
+def _sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
     parts = _logistic(arithmetic, x)
-    y = parts.power.times(parts.share)
-    if not arithmetic.owner:
-        return y
+    return parts.power.times(parts.share)
+
+
+def _rounded_sigmoid(arithmetic: Arithmetic, x: Array) -> Number:
+    y = _sigmoid(arithmetic, x)
     # 1/2 + x/4 is often a tie, which the next term is too small to break. A flatter line does.
     line = arithmetic.exactly(x) * (0.25 - 2.0**-28) + 0.5
     return line.where(abs(x) <= 2.0**-11, arithmetic.exactly(y.value))
@@ -50,7 +51,8 @@ SIGMOID = Operator(
     formula=_sigmoid,
     underflow=Underflow(where=exponential.underflows),
     partials=(lambda at, t: t * at(_SIGMOID_SLOPE),),
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"exp": 11}, _rounded_sigmoid),
     typical=(-10, 10),
     peak=1.0,
     stands_for=lax.logistic_p,
@@ -61,7 +63,7 @@ _SIGMOID_SLOPE: Function = Function(
     formula=lambda arithmetic, a: _logistic(arithmetic, -a).slope(),
     partials=(lambda at, t: t * -(at.y * at(TANH, times(0.5, at.x))),),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 SILU = Operator(
     name="silu",
@@ -69,14 +71,15 @@ SILU = Operator(
     edges=logistic.ramp_edges,
     underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_SILU_SLOPE),),
-    shortcuts=(SINGLE, BARE_DOUBLE),
+    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-10, 10),
 )
 _SILU_SLOPE: Function = Function(
     name="silu_slope",
     formula=_silu_slope,
     partials=(_silu_curvature,),
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

@@ -8,19 +8,15 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, constants, exponential, subnormals
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import (
-    BARE_DOUBLE,
-    FINE_DOUBLE,
-    HALF_DOUBLE,
-    SINGLE,
-    WITHOUT_SPARE_BITS,
+    TWO_NARROW_IN_F64,
     Arithmetic,
 )
-from jax_ascend_ops._core import modes
+from jax_ascend_ops._core import methods, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._operators.inverse_tangent import turned_back
+from jax_ascend_ops._operators._atan import turned_back
 
 _BEYOND = 2**13  # An exponent for zero and infinity, which no sum of true exponents nears.
 
@@ -85,8 +81,7 @@ ATAN2 = Operator(
     edges=lambda angle, y, x: bits.nan_where(jnp.isnan(y) | jnp.isnan(x), angle),
     partials=(lambda at, t: t * _other_lean(at), lambda at, t: t * -at(_LEAN)),
     symmetry="odd",
-    shortcuts=(SINGLE, BARE_DOUBLE),
-    instead={HALF_DOUBLE: FINE_DOUBLE},
+    exceptions=methods.FAST_WITH_EXACT_DIVISION | {methods.CPU_NARROW: TWO_NARROW_IN_F64},
     typical=(-100, 100),
     bounds=modes.NARROW_PAIRS,
     stands_for=lax.atan2_p,
@@ -100,7 +95,7 @@ _LEAN: Function = Function(
         lambda at, t: t * times(-2, at.y * _other_lean(at)),
     ),
     symmetry="odd",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

@@ -1,6 +1,7 @@
 """erf, as one polynomial or two, and erfc, as the bell curve times a slowly varying factor."""
 
-import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +9,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, compiler, constants, gaussian, subnormals
-from jax_ascend_ops._arithmetic.fits import BARELY, Fit
-from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, WITHOUT_SPARE_BITS, Arithmetic
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import (
+    FAST_F32_IN_F64,
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _NEAR = 1.25
@@ -28,7 +34,9 @@ _SMALL = Fit(
     slack_by_grade={"single": 0.6},
 )
 # With bits to spare for its cancellation, one polynomial reaches to where erf rounds to 1.
-_WHOLE = Fit("erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=BARELY)
+_WHOLE = Fit(
+    "erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=SHORTEST_DOUBLE_FIT
+)
 # For correct rounding, the same about the middle of x², where its terms hardly cancel.
 _CENTRED = Fit("erf_centred", "erf(sqrt(x+8))/sqrt(x+8)", 8.0, -8.0, None, ())
 # For each type: the fit beyond _NEAR, its centre, and where erf rounds to 1.
@@ -46,27 +54,36 @@ _LARGE = {
 }
 
 
-def _erf(arithmetic: Arithmetic, a: Array) -> Scaled:
-    fit, centre, limit = _LARGE[a.dtype]
-    # Near the bottom of the range erf is linear. Magnified, a subnormal is not read as zero.
+def _lifted(
+    approximation: Callable[[Arithmetic, Array, Array], Number], arithmetic: Arithmetic, a: Array
+) -> Scaled:
+    """erf a, from an `approximation` that takes a, and also a within its reach and magnified.
+
+    Near the bottom of the range erf is linear. Magnified, a subnormal is not read as zero.
+    """
     lift = 2 * bits.precision(a.dtype)
     raised, low = subnormals.lifted(a, lift)
-    raised = bits.at_most(raised, limit)
-    x = arithmetic.exactly(raised)
-    if arithmetic.owner:
-        y = arithmetic.odd_polynomial(_CENTRED, x, x * x - 8)
-    elif arithmetic.roomy:
-        y = arithmetic.odd_polynomial(_WHOLE, x)
-    else:
-        offset = raised - centre
-        large = arithmetic.polynomial(fit, arithmetic.exactly(offset))
-        if a.dtype == np.float64:  # The offset rounds below 1.5, where the slope is about 0.18.
-            lost = raised - compiler.opaque(compiler.opaque(offset) + centre)
-            large = large.plus_tail(0.18 * lost)
-        # The small one's terms cancel by a third, so one more of them is summed in pairs.
-        finer = dataclasses.replace(arithmetic, tail_share=min(arithmetic.tail_share, 1 / 8))
-        y = large.where(a > _NEAR, finer.odd_polynomial(_SMALL, x))
+    y = approximation(arithmetic, a, bits.at_most(raised, _LARGE[a.dtype][2]))
     return Scaled(y, [arithmetic.either(low, 2.0**-lift, 1)])
+
+
+def _centred(arithmetic: Arithmetic, _: Array, raised: Array) -> Number:
+    x = arithmetic.exactly(raised)
+    return arithmetic.odd_polynomial(_CENTRED, x, x * x - 8)
+
+
+def _erf(arithmetic: Arithmetic, a: Array, raised: Array) -> Number:
+    fit, centre, _ = _LARGE[a.dtype]
+    x = arithmetic.exactly(raised)
+    if arithmetic.widened:
+        return arithmetic.odd_polynomial(_WHOLE, x)
+    offset = raised - centre
+    large = arithmetic.polynomial(fit, arithmetic.exactly(offset))
+    if a.dtype == np.float64:  # The offset rounds below 1.5, where the slope is about 0.18.
+        lost = raised - compiler.opaque(compiler.opaque(offset) + centre)
+        large = large.plus_tail(0.18 * lost)
+    # The small one's terms cancel by a third, so one more of them is summed in pairs.
+    return large.where(a > _NEAR, arithmetic.with_tail_share(1 / 8).odd_polynomial(_SMALL, x))
 
 
 def _erf_edges(y: Array, a: Array) -> Array:
@@ -85,12 +102,13 @@ def _slope(arithmetic: Arithmetic, a: Array) -> Scaled:
 
 ERF = Operator(
     name="erf",
-    formula=_erf,
+    formula=functools.partial(_lifted, _erf),
     edges=_erf_edges,
     underflow=Underflow(),
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
+    correct_rounding=CorrectRounding({"erf_centred": 25}, functools.partial(_lifted, _centred)),
     typical=(-4, 4),
     peak=1.0,
     stands_for=lax.erf_p,
@@ -100,7 +118,8 @@ ERFC = Operator(
     formula=_erfc,
     underflow=Underflow(),
     partials=(lambda at, t: t * -at(_SLOPE),),
-    shortcuts=(ROUGH_DOUBLE,),
+    exceptions={methods.FAST_CPU: FAST_F32_IN_F64},
+    correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-4, 9),
     peak=2.0,
     stands_for=lax.erfc_p,
@@ -110,7 +129,7 @@ _SLOPE: Function = Function(
     formula=_slope,
     partials=(lambda at, t: t * times(-2, finite(at.x) * at.y),),
     symmetry="even",
-    shortcuts=WITHOUT_SPARE_BITS,
+    exceptions=methods.FAST_EVERYWHERE,
 )
 
 

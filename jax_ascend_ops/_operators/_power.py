@@ -14,10 +14,13 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, constants, powers, subnormals
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
-from jax_ascend_ops._arithmetic.precisions import FINE_DOUBLE, HALF_DOUBLE, Arithmetic
-from jax_ascend_ops._core import modes, promotion
+from jax_ascend_ops._arithmetic.precisions import (
+    TWO_NARROW_IN_F64,
+    Arithmetic,
+)
+from jax_ascend_ops._core import methods, modes, promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Intake, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, PreparedOperands
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.logarithms import LOG
 
@@ -115,7 +118,7 @@ def _integer_pow(x: Array, n: Array) -> Array:
     return jnp.where((n < 0) & (abs(x) != 1), jnp.zeros_like(x), result)
 
 
-def _intake(x: Any, e: Any) -> Intake:
+def _prepared(x: Any, e: Any) -> PreparedOperands:
     x, e = promotion.as_array("pow", x), promotion.as_array("pow", e)
     with promotion.keeping_64_bits(x, e):
         if "c" in (x.dtype.kind, e.dtype.kind):
@@ -123,17 +126,17 @@ def _intake(x: Any, e: Any) -> Intake:
         inexact = jnp.issubdtype(x.dtype, jnp.floating)
         if not jnp.issubdtype(e.dtype, jnp.integer) or not (inexact or jax.typeof(e).weak_type):
             dtype, weak = promotion.common_type([x, e])
-            return Intake([v.astype(promotion.to_numeric(dtype)) for v in (x, e)], weak)
+            return PreparedOperands([v.astype(promotion.to_numeric(dtype)) for v in (x, e)], weak)
         # An integer exponent leaves the base's type alone, and is not rounded to it.
         weak = jax.typeof(x).weak_type
         if not inexact:
-            return Intake([x.astype(promotion.to_numeric(x.dtype)), e], weak)
+            return PreparedOperands([x.astype(promotion.to_numeric(x.dtype)), e], weak)
         real = np.dtype(np.float64 if x.dtype == np.float64 else np.float32)
         x, precision = x.astype(x.dtype), bits.precision(real)
         if jnp.iinfo(e.dtype).bits <= precision:
-            return Intake([x, e.astype(real)], weak)
+            return PreparedOperands([x, e.astype(real)], weak)
         rest = jnp.where(abs(e.astype(real)) < 2.0**precision, 0, e & e.dtype.type(2**11 - 1))
-        return Intake([x, (e - rest).astype(real), rest.astype(real)], weak)
+        return PreparedOperands([x, (e - rest).astype(real), rest.astype(real)], weak)
 
 
 POW: Operator = Operator(
@@ -141,10 +144,10 @@ POW: Operator = Operator(
     formula=_pow,
     edges=_pow_edges,
     integer_formula=_integer_pow,
-    intake=_intake,
+    prepare=_prepared,
     partials=(lambda at, t: t * at(_BASE_SLOPE), lambda at, t: t * at(_EXPONENT_SLOPE)),
     ties=True,
-    instead={HALF_DOUBLE: FINE_DOUBLE},
+    exceptions={methods.CPU_NARROW: TWO_NARROW_IN_F64},
     typical=(0, 10),
     domain=(0.0, math.inf),
     bounds=modes.NARROW_PAIRS,

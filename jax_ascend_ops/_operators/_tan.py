@@ -1,23 +1,26 @@
 """tan, as a sine over a cosine that share their reduction."""
 
-import dataclasses
-
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, complex_quotients, sines
 from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import ROUGH_DOUBLE, ROUNDED_BY_DEFAULT, Arithmetic
+from jax_ascend_ops._arithmetic.precisions import (
+    FAST_F32_IN_F64,
+    Arithmetic,
+)
 from jax_ascend_ops._arithmetic.reduction import short
+from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
+from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._operators.hyperbolic_tangent import TANH_SLOPE
+from jax_ascend_ops._operators._tanh import TANH_SLOPE
 
 
 def _tan(arithmetic: Arithmetic, a: Array) -> Number:
     # The errors of two polynomials and a quotient add up, so more terms are summed in pairs.
-    finer = dataclasses.replace(arithmetic, tail_share=min(arithmetic.tail_share, 1 / 12))
+    finer = arithmetic.with_tail_share(1 / 12)
     sine, cosine, k = sines.near_zero(finer, a)
     odd = k & bits.word(k, 1) != 0
     return (cosine.where(odd, sine) / sine.where(odd, cosine)).flipped(bits.odd_as_sign(k))
@@ -37,8 +40,8 @@ TAN = Operator(
     partials=(_partial,),
     symmetry="odd",
     like_x=True,
-    shortcuts=(ROUGH_DOUBLE,),
-    instead=ROUNDED_BY_DEFAULT,
+    exceptions={methods.FAST_CPU: FAST_F32_IN_F64} | methods.ROUNDED_BY_DEFAULT,
+    correct_rounding=CorrectRounding({"cospi_quadrant": 7, "sinpi_quadrant": 7}),
     typical=(-100, 100),
     fast_limit=short.LIMIT,
     stands_for=lax.tan_p,
