@@ -33,6 +33,7 @@ releases: $(VENV)/ready
 tables: $(VENV)/ready
 	$(RUN) tools.generate_tables
 	$(RUN) tools.generate_rounding
+	$(RUN) tools.generate_narrow
 
 wheel: $(VENV)/ready
 	$(RUN) pip wheel --no-deps --wheel-dir dist .

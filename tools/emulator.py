@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._arithmetic import compiler, in_numpy
 
 
 def _exact_sum(a, b):
@@ -36,34 +36,18 @@ def fma(a, b, c):
     return np.where(np.isfinite(rest) & (rest != 0), total + rest, total)
 
 
-def _signed_shift(word, by):
-    return (word.view(f"i{word.itemsize}") >> by.astype(np.int8)).view(word.dtype)
+# In ULP. A GPU's float32 division and square root may be this far from the rounded result.
+DIVISION_ERRORS = (0, -1, 1, -2, 2)
 
 
-_PLAIN = {
-    "abs": np.abs,
-    "add": np.add,
-    "and": np.bitwise_and,
-    "div": np.divide,
-    "eq": np.equal,
-    "fma": fma,
-    "ge": np.greater_equal,
-    "gt": np.greater,
-    "le": np.less_equal,
-    "lt": np.less,
-    "max": np.maximum,
-    "mul": np.multiply,
-    "ne": np.not_equal,
-    "neg": np.negative,
-    "or": np.bitwise_or,
-    "select_n": lambda condition, otherwise, then: np.where(condition, then, otherwise),
-    "shift_left": np.left_shift,
-    "shift_right_arithmetic": _signed_shift,
-    "shift_right_logical": np.right_shift,
-    "sqrt": np.sqrt,
-    "sub": np.subtract,
-    "xor": np.bitwise_xor,
-}
+def _is_inexact(name, dtype):
+    return name in ("div", "sqrt") and dtype == np.float32
+
+
+def _moved(y, steps):
+    """`y`, so many floats further from zero, where it is an ordinary number."""
+    moved = (y.view(np.int32) + np.int32(steps)).view(np.float32)
+    return np.where(np.isfinite(y) & (abs(y) > 1e-37), moved, y)
 
 
 class Program:
@@ -75,6 +59,7 @@ class Program:
         with jax.enable_x64(True), mock.patch.object(compiler, "opaque", lambda x: x):
             traced = jax.make_jaxpr(function)(np.zeros((), dtype))
         self.outputs = self._flatten(traced, [0])
+        self.divides = any(_is_inexact(name, dtype) for name, _, _, dtype in self.steps)
 
     def _constant(self, value, dtype):
         self.constants[slot := next(self._slots)] = np.asarray(value, dtype)
@@ -100,15 +85,16 @@ class Program:
         return list(map(slot, jaxpr.outvars))
 
     @np.errstate(all="ignore")
-    def __call__(self, x, fuse, replaced=None):
+    def __call__(self, x, fuse, replaced=None, division_error=0):
         """The results, where `fuse()` says of each chance to fuse whether it is taken.
 
-        `replaced` maps float64 constants to what stands in for them, which may be arrays.
+        `replaced` maps constants to what stands in for them, which may be arrays. Every float32
+        quotient and square root is off by `division_error`.
         """
         values, products = {0: x}, {}
         for slot, value in self.constants.items():
-            is_double = value.dtype == np.float64
-            values[slot] = (replaced or {}).get(float(value), value) if is_double else value
+            is_float = value.dtype.kind == "f"
+            values[slot] = (replaced or {}).get(float(value), value) if is_float else value
         for name, inputs, output, dtype in self.steps:
             operands = [np.asarray(values[slot]) for slot in inputs]
             if name == "mul" and dtype.kind == "f":
@@ -121,12 +107,11 @@ class Program:
                 side, signs = sides[0], (1, -1 if name == "sub" else 1)
                 a, b = products[inputs[side]]
                 values[output] = fma(a * signs[side], b, operands[1 - side] * signs[1 - side])
-            elif name == "convert_element_type":
-                values[output] = operands[0].astype(dtype)
-            elif name == "bitcast_convert_type":
-                values[output] = operands[0].view(dtype)
+            elif name == "fma":
+                values[output] = fma(*operands)
             else:
-                values[output] = _PLAIN[name](*operands)
+                y = in_numpy.apply(name, operands, dtype)
+                values[output] = _moved(y, division_error) if _is_inexact(name, dtype) else y
         return [values[slot] for slot in self.outputs]
 
 

@@ -60,7 +60,7 @@ def _traced(group):
     def results(fused, x):
         for operator in map(_table.OPERATORS.get, group):
             form = modes.ROUNDED, "cpu", x.dtype, fused
-            arithmetic, formula = dispatch.method_for(operator, *form)
+            arithmetic, formula, _ = dispatch.method_for(operator, *form)
             numbers = formula(arithmetic, x)
             for number in numbers if operator.parts else [numbers]:
                 value, is_summed = number.value, isinstance(number, Summed)

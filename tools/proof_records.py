@@ -21,7 +21,7 @@ from jax_ascend_ops._testing.sweeps import checksums, contract, peers, tally
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "docs" / "accuracy"
 DTYPES = ("float32", "float16", "bfloat16", "float64")
-SAMPLES = 1_000_000
+SAMPLES = 10_000_000
 JNP_STRIDE = 257  # jnp is under no contract, and some of its functions would take minutes.
 EVERY_INPUT = "every input"
 JNP = "jnp"

@@ -1,4 +1,4 @@
-"""From float32 to a narrower float, where XLA's own cast is slow or depends on the device."""
+"""Between float32 and a narrower float, where XLA's own cast is slow or depends on the device."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +11,13 @@ _word = np.uint32
 
 def _upper_half(word: Array) -> Array:
     return bits.from_bits((word >> _word(16)).astype(np.uint16), jnp.bfloat16)
+
+
+def to_float32(word: Array, dtype: np.dtype) -> Array:
+    """The float of 16 bits that has these bits."""
+    if dtype == jnp.bfloat16:
+        return bits.from_bits(word.astype(np.uint32) << _word(16), np.float32)
+    return bits.from_bits(word, dtype).astype(np.float32)
 
 
 def quick_bfloat16(y: Array) -> Array:

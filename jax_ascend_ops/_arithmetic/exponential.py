@@ -9,7 +9,7 @@ from fractions import Fraction
 import jax.numpy as jnp
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, constants
+from jax_ascend_ops._arithmetic import bits, compiler, constants
 from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
@@ -23,6 +23,8 @@ _COSHM1 = Fit(
 )
 _EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=SHORTEST_DOUBLE_FIT)
 _EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=SHORTEST_DOUBLE_FIT)
+
+_SHORT_EXP2 = Fit("exp2_short", "2^x", 0.5001, -0.5001, grades=("single",), slack=1.5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +79,24 @@ def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tu
 def reduce(arithmetic: Arithmetic, a: Array, limit: float, step: Fraction) -> tuple[Number, Array]:
     """The same for min(a, limit), where a ≥ 0."""
     return split(arithmetic, arithmetic.exactly(bits.at_most(a, limit)), limit, step)
+
+
+def nearest_power(x: Array) -> tuple[Array, Array]:
+    """The integer k nearest x, and 2^k: zero just below the normal range, and ∞ just above it.
+
+    The number whose addition rounds x holds the exponent's bias too, which saves a step.
+    """
+    info = jnp.finfo(x.dtype)
+    shifter = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
+    shifted = compiler.opaque(x + shifter)
+    power = bits.to_bits(shifted) << bits.word(x, info.nmant)
+    return shifted - shifter, bits.from_bits(power, x.dtype)
+
+
+def short_exp2(arithmetic: Arithmetic, x: Array) -> tuple[Number, Array]:
+    """2^x as a mantissa, good to 23 bits, and a power of two that must be normal."""
+    k, power = nearest_power(x)
+    return arithmetic.polynomial(_SHORT_EXP2, arithmetic.exactly(x - k)), power
 
 
 def far(x: Array) -> float:

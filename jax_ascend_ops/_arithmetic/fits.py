@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from fractions import Fraction
+from typing import Literal
 
 from jax_ascend_ops._arithmetic import rounding_tables, tables
 
@@ -14,6 +15,7 @@ FAST = ("single", "double_pair")
 SHORTEST_DOUBLE_FIT = {"double": 7.5}
 
 DECLARED: dict[str, "Fit"] = {}
+RATIONALS: dict[str, "Rational"] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,13 +42,42 @@ class Fit:
     slack_by_grade: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if DECLARED.setdefault(self.name, self) is not self:
-            raise ValueError(f"two polynomials are named {self.name}")
+        if self.name in RATIONALS or DECLARED.setdefault(self.name, self) is not self:
+            raise ValueError(f"two fits are named {self.name}")
 
     @property
     def extremes(self) -> tuple[float, ...]:
         """The values of the polynomial's variable that lie furthest from zero."""
         return (self.reach**2,) if self.start is None else (self.start, self.reach)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rational:
+    """A quotient of two polynomials in x of given lengths, fitted for the least weighted error.
+
+    Attributes:
+      name: Its key in the generated tables.
+      function: What it approximates, as a Sollya expression in x.
+      weight: What an error in it is multiplied by in the result, as another such expression.
+      span: The smallest and the largest x.
+      terms: Of the numerator, and of the denominator, whose constant term is 1.
+      dtype: The type that holds its coefficients.
+    """
+
+    name: str
+    function: str
+    weight: str
+    span: tuple[float, float]
+    terms: tuple[int, int]
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.name in DECLARED or RATIONALS.setdefault(self.name, self) is not self:
+            raise ValueError(f"two fits are named {self.name}")
+
+    def coefficients(self, part: Literal["numerator", "denominator"]) -> list[Fraction]:
+        """The generated coefficients, constant term first."""
+        return [Fraction(float.fromhex(text)) for text in tables.POLYNOMIALS[self.name, part]]
 
 
 @functools.cache

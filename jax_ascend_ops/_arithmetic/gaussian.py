@@ -1,5 +1,6 @@
 """The bell curve and the area of its tail, both accurate until they underflow."""
 
+import math
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants, exponential
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -29,6 +30,22 @@ _TAILS = {
     np.dtype(np.float32): _tail_fit("erfc", 2, 10.6, "single", "single_pair", "half", "double"),
     np.dtype(np.float64): _tail_fit("erfc_far", 3, 27.6, "double_pair"),
 }
+_SHORT_LIMIT = 10.1
+_SHORT_TAIL = Rational(
+    "erfc_rational", "exp(x^2)*erfc(x)", "exp(-x^2)/erfc(x)", (0, _SHORT_LIMIT), (5, 6), "float64"
+)
+
+
+def short_tail(arithmetic: Arithmetic, x: Array, spread: int) -> Array:
+    """erfc(|x| / √spread) of a float32, to 23 bits. It works in float64, where x² is exact.
+
+    It stops falling below 2^-151, which is zero as a float32.
+    """
+    root = math.sqrt(spread)
+    a = arithmetic.widen(bits.at_most(abs(x), _SHORT_LIMIT * root))
+    a = a if spread == 1 else a * (1 / root)
+    mantissa, power = exponential.short_exp2(arithmetic, a * a * (-1 / exponential.LN2))
+    return (mantissa * arithmetic.rational(_SHORT_TAIL, a).scaled(power)).value
 
 
 class Bell:

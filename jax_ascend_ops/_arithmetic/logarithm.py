@@ -47,7 +47,12 @@ def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
         precision = bits.precision(k.dtype)
         high, low = constants.pieces(constants.LN2, precision - 11, precision)
         whole = arithmetic.exactly(k * high).plus_tail(k * low)
-    return whole.plus_smaller(arithmetic.odd_polynomial(_LOG1P, f, f))
+    return whole.plus_smaller(near_one(arithmetic, f))
+
+
+def near_one(arithmetic: Arithmetic, f: Number) -> Number:
+    """ln(1 + f), where 1 + f lies between √½ and √2."""
+    return arithmetic.odd_polynomial(_LOG1P, f, f)
 
 
 def quotient(f: Number) -> Number:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import fits as declared
-from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.fits import Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.pairs import FusedPair, Pair
 
@@ -170,6 +170,13 @@ class Arithmetic:
         if self.fits.leading_term_last and terms[0] == 1:
             return r.plus_tail(r.value * z.value * _horner(terms[1:], z.value))
         return r * self.polynomial(fit, z)
+
+    def rational(self, fit: Rational, x: Array) -> Number:
+        """P(x) / Q(x), summed in single floats."""
+        upper = self.exactly(_horner(fit.coefficients("numerator"), x))
+        if fit.terms[1] == 1:
+            return upper
+        return upper / self.exactly(_horner(fit.coefficients("denominator"), x))
 
     def _leading_terms(self, fit: Fit, terms: Sequence[Fraction]) -> int:
         def needed_at(z: float) -> int:

@@ -11,10 +11,11 @@ from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, fusing
 from jax_ascend_ops._arithmetic.precisions import F32_IN_F64, ROUNDED_F32_IN_F64, Arithmetic
-from jax_ascend_ops._core import methods, modes, promotion, rounding
+from jax_ascend_ops._core import methods, modes, narrow, promotion, rounding
 from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.methods import Method
 from jax_ascend_ops._core.modes import Mode, Platform
+from jax_ascend_ops._core.narrow import ShortFormula
 
 
 @functools.cache
@@ -30,15 +31,30 @@ def method_for(
         mode = modes.DEFAULT_MODE  # A slope promises no more.
     # A complex component is the product of two results, so each must be precise.
     cases = [*(function.exceptions.items() if real == dtype else ()), *methods.TABLE.items()]
-    chosen = next(method for case, method in cases if case.covers(mode, platform, real, fused))
-    arithmetic, formula = chosen if isinstance(chosen, Method) else Method(chosen)
+    found = (method for case, method in cases if case.covers(mode, platform, real, fused))
+    chosen = next(method for method in found if not isinstance(method, ShortFormula))
+    arithmetic, formula, edges = chosen if isinstance(chosen, Method) else Method(chosen)
     if function.correct_rounding and arithmetic == ROUNDED_F32_IN_F64:
         arithmetic = arithmetic.changed("fits", operator=function.name)
         formula = function.correct_rounding.formula
     if arithmetic.rounding.to_odd and arithmetic.widened:  # Short inputs need fewer windows of 1/π.
         size = {"input_bits": bits.precision(dtype), "input_exponent": int(jnp.finfo(dtype).maxexp)}
         arithmetic = arithmetic.changed("reduction", **size)
-    return Method(arithmetic.with_fma() if fused else arithmetic, formula or function.formula)
+    arithmetic = arithmetic.with_fma() if fused else arithmetic
+    return Method(arithmetic, formula or function.formula, edges)
+
+
+def _short_formula(function: Function, mode: Mode, dtype: np.dtype) -> ShortFormula | None:
+    for case, method in function.exceptions.items():
+        if isinstance(method, ShortFormula) and methods.column(dtype) in case.columns:
+            return None if method.flushes and mode == modes.ROUNDED else method
+    return None
+
+
+@functools.cache
+def _table_of(function: Function, dtype: np.dtype) -> np.ndarray:
+    """Every result of a function of one narrow operand, from its correctly rounded formula."""
+    return narrow.tabulated(lambda x: Kernel(function, modes.ROUNDED).run("cpu", x)[0], dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +93,24 @@ class Kernel:
         """Whether it is a few operations in the operands' own type, with no arithmetic."""
         return self.function.exact or not jnp.issubdtype(dtype, jnp.inexact)
 
+    def run_quickly(self, platform: Platform, *scalars: Array, fused: bool) -> Sequence[Array]:
+        """`run` for a CPU or a GPU, which have quicker ways with one narrow operand."""
+        function, x = self.function, scalars[0]
+        if x.dtype.itemsize > 2 or function.arity > 1 or function.rounds_itself:
+            return self.run(platform, *scalars, fused=fused)
+
+        def result(part: Function, x: Array) -> list[Array]:
+            if short := _short_formula(part, self.mode, x.dtype):
+                return [short.run(part.name, part.symmetry, platform, x)]
+            return [narrow.looked_up(_table_of(part, x.dtype), platform, x)]
+
+        runs = [functools.partial(result, part) for part in function.results]
+        with jax.enable_x64(False):
+            return [
+                (fusing.contracted(run) if fused and platform != "cpu" else run)(x)[0]
+                for run in runs
+            ]
+
     def run(self, platform: Platform, *operands: Array, fused: bool = False) -> Sequence[Array]:
         """The results, written out in JAX's primitives, for promoted operands of one shape.
 
@@ -90,8 +124,10 @@ class Kernel:
                     return [self._complex(function, F32_IN_F64, x)]
                 return [(function.integer_formula or function.formula)(*operands)]
 
-        arithmetic, formula = method_for(function, self.mode, platform, x.dtype, fused)
+        arithmetic, formula, edges = method_for(function, self.mode, platform, x.dtype, fused)
         assert formula
+        if edges:
+            function = dataclasses.replace(function, edges=edges)
 
         def run(*operands: Array) -> Sequence[Array]:
             if is_complex:

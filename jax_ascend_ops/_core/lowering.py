@@ -94,7 +94,7 @@ def _on_scalars(
     kernel: Kernel, platform: Platform, fused: bool, *scalars: Array
 ) -> Sequence[Array]:
     """Jitted so that a kernel is traced once, whatever the shapes on which it is called."""
-    return kernel.run(platform, *scalars, fused=fused)
+    return kernel.run_quickly(platform, *scalars, fused=fused)
 
 
 def kept_rounded(arrays: Sequence[Array]) -> list[Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax_ascend_ops._arithmetic import precisions
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core.modes import DEFAULT_MODE, ROUNDED, Mode, Platform
+from jax_ascend_ops._core.narrow import ShortFormula
 
 
 class Case(NamedTuple):
@@ -33,10 +34,15 @@ class Case(NamedTuple):
 
 
 class Method(NamedTuple):
-    """An arithmetic, and a formula to run in it in place of the function's usual one."""
+    """An arithmetic, and a formula to run in it in place of the function's usual one.
+
+    Attributes:
+      edges: If given, what mends this formula's result in place of the function's `edges`.
+    """
 
     arithmetic: Arithmetic
     formula: Callable[..., Any] | None = None
+    edges: Callable[..., Any] | None = None
 
 
 class CorrectRounding(NamedTuple):
@@ -53,7 +59,7 @@ class CorrectRounding(NamedTuple):
 
 
 # The first case that covers a call counts.
-Methods = Mapping[Case, Arithmetic | Method]
+Methods = Mapping[Case, Arithmetic | Method | ShortFormula]
 
 
 def column(dtype: np.dtype) -> str:
@@ -66,7 +72,8 @@ _FLOAT32, _FLOAT64 = ("float32",), ("float64",)
 _FAST: tuple[Mode, ...] = ("high_performance",)
 NOT_PORTABLE = (DEFAULT_MODE, *_FAST)
 
-# Any formula may run in these, and does unless its function has an exception.
+# Any formula may run in these, and does unless its function has an exception. On a CPU or a GPU,
+# a function of one narrow operand runs in the first of them just once, to fill a table of results.
 TABLE: Methods = {
     # A subnormal float16 is a normal float32.
     Case((ROUNDED,), None, ("float16",)): precisions.NARROW_IN_F64,
@@ -80,7 +87,9 @@ TABLE: Methods = {
 }
 
 # The cases for which functions have exceptions.
-FAST_CPU = Case(_FAST, "cpu", (*NARROW, *_FLOAT32))
+BFLOAT16, FLOAT16 = Case(None, None, ("bfloat16",)), Case(None, None, ("float16",))
+FAST_CPU = Case(_FAST, "cpu", _FLOAT32)
+FAST_CPU_NARROW = Case(_FAST, "cpu", NARROW)
 FAST_CPU_WITH_FMA = FAST_CPU._replace(fused=True)
 FAST_ACCELERATOR = FAST_CPU._replace(platform="accelerator")
 FAST_FLOAT64 = Case(_FAST, None, _FLOAT64)
@@ -88,11 +97,20 @@ CPU_FLOAT32 = Case(NOT_PORTABLE, "cpu", _FLOAT32)
 CPU_NARROW = Case(NOT_PORTABLE, "cpu", NARROW)
 
 # For a formula that keeps 3.5 ULP in its result's own type, if division is correctly rounded.
-FAST_WITH_EXACT_DIVISION: dict[Case, Arithmetic | Method] = {
+FAST_WITH_EXACT_DIVISION: dict[Case, Any] = {
     FAST_CPU: precisions.FAST_F32,
     FAST_FLOAT64: precisions.FAST_F64,
 }
 # For one that keeps it on any device.
 FAST_EVERYWHERE = FAST_WITH_EXACT_DIVISION | {FAST_ACCELERATOR: precisions.FAST_F32_ANY_DEVICE}
 # For an operator whose correctly rounded kernel costs a CPU at most 3% more than any other.
-ROUNDED_BY_DEFAULT: dict[Case, Arithmetic | Method] = {CPU_FLOAT32: precisions.ROUNDED_F32_IN_F64}
+ROUNDED_BY_DEFAULT: dict[Case, Any] = {CPU_FLOAT32: precisions.ROUNDED_F32_IN_F64}
+
+
+def fast_float32(
+    formula: Callable[..., Any],
+    edges: Callable[..., Any] | None = None,
+    arithmetic: Arithmetic = precisions.FAST_F32,
+) -> dict[Case, Any]:
+    """The exception for a formula that is made for just 3.5 ULP of a float32, on a CPU."""
+    return {FAST_CPU: Method(arithmetic, formula, edges)}

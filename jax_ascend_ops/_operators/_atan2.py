@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, constants, exponential, subnormals
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import (
+    FAST_F32,
     TWO_NARROW_IN_F64,
     Arithmetic,
 )
@@ -81,7 +82,8 @@ ATAN2 = Operator(
     edges=lambda angle, y, x: bits.nan_where(jnp.isnan(y) | jnp.isnan(x), angle),
     partials=(lambda at, t: t * _other_lean(at), lambda at, t: t * -at(_LEAN)),
     symmetry="odd",
-    exceptions=methods.FAST_WITH_EXACT_DIVISION | {methods.CPU_NARROW: TWO_NARROW_IN_F64},
+    exceptions=methods.FAST_WITH_EXACT_DIVISION
+    | {methods.FAST_CPU_NARROW: FAST_F32, methods.CPU_NARROW: TWO_NARROW_IN_F64},
     typical=(-100, 100),
     bounds=modes.NARROW_PAIRS,
     stands_for=lax.atan2_p,

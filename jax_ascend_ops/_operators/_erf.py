@@ -8,9 +8,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, compiler, constants, gaussian, subnormals
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
-from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic import (
+    bits,
+    compiler,
+    constants,
+    gaussian,
+    short_formulas,
+    subnormals,
+)
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit, Rational
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     FAST_F32_IN_F64,
     Arithmetic,
@@ -21,7 +28,9 @@ from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 
+_AT_ZERO = float(constants.root(4 / constants.PI))  # The slope there.
 _NEAR = 1.25
 # A float32 holds the constant term, 2/√π, to only 24.2 bits.
 _SMALL = Fit(
@@ -52,6 +61,8 @@ _LARGE = {
         6.0,
     ),
 }
+_BELOW_ONE = Fit("erf_below_one", "erf(x)/x", 1.0, None, None, ("single",), slack=1.5)
+_EIGHTH_ROOT = Rational("erfc_eighth_root", "erfc(x)^(1/8)", "8*erfc(x)^(7/8)", (1, 4), (7, 1))
 
 
 def _lifted(
@@ -90,6 +101,27 @@ def _erf_edges(y: Array, a: Array) -> Array:
     return jnp.where(a >= _LARGE[a.dtype][2], 1.0, bits.at_most(y, 1.0))
 
 
+def _fast_erf(arithmetic: Arithmetic, a: Array) -> Number:
+    """a · P(a²) below 1, and beyond it 1 - Q(a)^8, since a root of erfc has a short polynomial."""
+    root = arithmetic.rational(_EIGHTH_ROOT, bits.at_most(a, 4.0))
+    square = root * root
+    fourth = square * square
+    small = arithmetic.odd_polynomial(_BELOW_ONE, arithmetic.exactly(a))
+    return small.where(a < 1, 1 - fourth * fourth)
+
+
+def _fast_erf_edges(y: Array, a: Array) -> Array:
+    """The largest subnormals have normal results. One more bit adds the smallest normal to them."""
+    smallest, slope = np.float32(2.0**-126), np.float32(_AT_ZERO)
+    raised = bits.from_bits(bits.to_bits(a) | bits.to_bits(smallest), a.dtype)
+    return jnp.where(a < smallest, raised * slope - smallest * slope, y)
+
+
+def _fast_erfc(arithmetic: Arithmetic, x: Array) -> Number:
+    tail = gaussian.short_tail(arithmetic, x, 1).astype(x.dtype)
+    return Plain(jnp.where(x < 0, 2 - tail, tail))
+
+
 def _erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
     bell = gaussian.Bell(arithmetic, x, 1)
     return bell.mirrored(bell.tail_ratio(), 2, x < 0)
@@ -100,6 +132,8 @@ def _slope(arithmetic: Arithmetic, a: Array) -> Scaled:
     return bell.power.times(bell.mantissa * constants.root(4 / constants.PI))
 
 
+_FAST_ERFC = methods.fast_float32(_fast_erfc, arithmetic=FAST_F32_IN_F64)
+
 ERF = Operator(
     name="erf",
     formula=functools.partial(_lifted, _erf),
@@ -107,7 +141,18 @@ ERF = Operator(
     underflow=Underflow(),
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE
+    | methods.fast_float32(_fast_erf, _fast_erf_edges)
+    | {
+        methods.BFLOAT16: ShortFormula(
+            functools.partial(short_formulas.odd_polynomial, limit=2.25, slope=_AT_ZERO),
+            6,
+            slope=_AT_ZERO,
+        ),
+        methods.FLOAT16: ShortFormula(
+            functools.partial(short_formulas.odd_rational, limit=2.65, slope=None), 7
+        ),
+    },
     correct_rounding=CorrectRounding({"erf_centred": 25}, functools.partial(_lifted, _centred)),
     typical=(-4, 4),
     peak=1.0,
@@ -118,7 +163,7 @@ ERFC = Operator(
     formula=_erfc,
     underflow=Underflow(),
     partials=(lambda at, t: t * -at(_SLOPE),),
-    exceptions={methods.FAST_CPU: FAST_F32_IN_F64},
+    exceptions=_FAST_ERFC,
     correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-4, 9),
     peak=2.0,

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, constants, gaussian, logistic
-from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic import bits, compiler, constants, exponential, gaussian, logistic
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     FAST_F32_IN_F64,
     FAST_F64,
@@ -54,6 +54,25 @@ def _gelu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
     return logistic.ramp(arithmetic, _logistic(arithmetic, x).times(_in_range(x)), x)
 
 
+def _fast_gelu(arithmetic: Arithmetic, x: Array) -> Number:
+    """x / (1 + e^-g). The divisor needs float64, but the division is far quicker in float32.
+
+    The divisor is taken 16 times too small, as it would overflow before the result underflows.
+    """
+    x = _in_range(x)
+    wide = arithmetic.widen(x)
+    cubic, linear = float(-_CUBIC / constants.LN2), float(-_LINEAR / constants.LN2)
+    exponent = wide * (wide * wide * cubic + linear) - 4
+    mantissa, power = exponential.short_exp2(arithmetic, exponent)
+    divisor = (mantissa.scaled(power) + 1 / 16).value.astype(x.dtype)
+    return Plain(compiler.divide(x, divisor) / 16)
+
+
+_FAST_GELU = methods.fast_float32(
+    _fast_gelu, functools.partial(logistic.far_edge, saturated=_SATURATED), FAST_F32_IN_F64
+)
+
+
 def _steepness(at: Point) -> tuple[Array, Array, Array]:
     """x, g′ and tanh(g / 2), where x stops at a size at which σ′(g) is zero."""
     x = jnp.clip(at.x, -25, 25) if at.x.dtype.itemsize > 2 else jnp.clip(at.x, -11, 11)
@@ -79,8 +98,7 @@ GELU = Operator(
     edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
     underflow=Underflow(True, functools.partial(logistic.far_edge, saturated=_SATURATED)),
     partials=(lambda at, t: t * at(_SLOPE),),
-    # In float32, g needs pairs, which cost as much as float64.
-    exceptions={methods.FAST_FLOAT64: FAST_F64},
+    exceptions=_FAST_GELU | {methods.FAST_FLOAT64: FAST_F64},
     correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-5, 5),
 )
@@ -104,6 +122,15 @@ def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
     gate = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
     factor = arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED))
     return logistic.ramp(arithmetic, Scaled(gate.mantissa * factor, gate.factors), x)
+
+
+def _fast_gelu_erf(arithmetic: Arithmetic, x: Array) -> Number:
+    """x · Φ(x), where 2 · Φ(x) is erfc(|x| / √2), or for a positive x, 2 less that."""
+    tail = gaussian.short_tail(arithmetic, x, 2) * 0.5
+    return Plain(arithmetic.widen(bits.at_least(x, -15.0)) * jnp.where(x > 0, 1 - tail, tail))
+
+
+_FAST_GELU_ERF = methods.fast_float32(_fast_gelu_erf, lambda y, _: y, FAST_F32_IN_F64)
 
 
 def _erf_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -130,7 +157,7 @@ GELU_ERF = Operator(
     edges=logistic.ramp_edges,
     underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_ERF_SLOPE),),
-    exceptions={methods.FAST_CPU: FAST_F32_IN_F64},
+    exceptions=_FAST_GELU_ERF,
     correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-5, 5),
 )

@@ -5,9 +5,7 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import exponential, logistic
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import (
     bits,
+    short_formulas,
     sines,
     subnormals,
 )
@@ -24,6 +25,7 @@ from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 
 
 def _reduce(arithmetic: Arithmetic, a: Array) -> tuple[Array, Array]:
@@ -68,7 +70,8 @@ SINPI: Operator = Operator(
     underflow=Underflow(),
     partials=(lambda at, t: t * times(math.pi, at(COSPI)),),
     symmetry="odd",
-    exceptions={methods.FAST_CPU: FAST_F32},
+    exceptions={methods.FAST_CPU: FAST_F32}
+    | {methods.FLOAT16: ShortFormula(short_formulas.float16_sinpi, 5)},
     correct_rounding=CorrectRounding({"sinpi": 8}),
     typical=(-100, 100),
     peak=1.0,
@@ -79,7 +82,9 @@ COSPI: Operator = Operator(
     formula=_cospi,
     partials=(lambda at, t: t * at(_COSPI_SLOPE),),
     symmetry="even",
-    exceptions={methods.FAST_CPU: FAST_F32} | methods.ROUNDED_BY_DEFAULT,
+    exceptions={methods.FAST_CPU: FAST_F32}
+    | methods.ROUNDED_BY_DEFAULT
+    | {methods.FLOAT16: ShortFormula(short_formulas.float16_cospi, 5)},
     correct_rounding=CorrectRounding({"sinpi": 8}),
     typical=(-100, 100),
     peak=1.0,

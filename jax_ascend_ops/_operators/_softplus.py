@@ -7,9 +7,7 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, exponential, logistic
 from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Underflow

@@ -1,21 +1,30 @@
 """tanh, and a slope that stays accurate in the tails."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, complex_quotients, constants, exponential
+from jax_ascend_ops._arithmetic import (
+    bits,
+    compiler,
+    complex_quotients,
+    constants,
+    exponential,
+    fits,
+    short_formulas,
+)
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 from jax_ascend_ops._tiling import schemes
 
 _COTH = Fit("coth", "x/tanh(x)", 0.1734, slack=1)
@@ -35,6 +44,22 @@ def _tanh(arithmetic: Arithmetic, a: Array) -> Number:
     return upper / (upper + d)
 
 
+def _fast_tanh(arithmetic: Arithmetic, a: Array) -> Number:
+    """The same quotient as `_tanh`, in the fewest float32 steps.
+
+    One float32 serves for ln 2: as k grows, so does the error in r, but its effect falls faster.
+    """
+    a, step = bits.at_most(a, 10.0), float(constants.LN2 / 2)
+    k, power = exponential.nearest_power(a * (1 / step))
+    r = a - k * step
+    z = r * r
+    _, second, third = (float(term / 2) for term in fits.coefficients(_COTH, "single"))
+    half_d = z * (z * third + second) + compiler.opaque(0.5 - 0.5 * r)
+    # The power of two makes both products exact, so the first sum is zero where k is.
+    upper = power * r + (power * half_d - half_d)
+    return arithmetic.exactly(upper) / arithmetic.exactly(2 * half_d + upper)
+
+
 def _tanh_slope(arithmetic: Arithmetic, a: Array) -> Scaled:
     """1 / cosh², which unlike 1 - tanh² does not cancel in the tails."""
     underflows = jnp.finfo(a.dtype).maxexp / 2
@@ -50,7 +75,16 @@ TANH: Operator = Operator(
     partials=(lambda at, t: t * at(TANH_SLOPE),),
     symmetry="odd",
     like_x=True,
-    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    exceptions=methods.FAST_WITH_EXACT_DIVISION
+    | methods.fast_float32(_fast_tanh)
+    | {
+        methods.BFLOAT16: ShortFormula(
+            functools.partial(short_formulas.odd_rational, limit=3.5, slope=1.0), 4, slope=1.0
+        ),
+        methods.FLOAT16: ShortFormula(
+            functools.partial(short_formulas.odd_rational, limit=4.6, slope=1.0), 5
+        ),
+    },
     correct_rounding=CorrectRounding({"coth": 5}),
     typical=(-10, 10),
     scheme=schemes.SCRATCH_CHUNKS,

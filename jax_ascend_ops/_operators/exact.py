@@ -6,9 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, compiler, subnormals
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator

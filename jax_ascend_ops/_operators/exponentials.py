@@ -7,20 +7,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, complex_plane, constants, exponential
+from jax_ascend_ops._arithmetic import bits, complex_plane, constants, exponential, short_formulas
 from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 
 _EXPM1 = Fit("expm1", "expm1(x)/x", 0.3468, -0.3468, slack_by_grade=SHORTEST_DOUBLE_FIT)
+_EXP2_FRACTION = Fit("exp2_fraction", "2^x", 1.0, 0.0, grades=("single",), slack=1.5)
 
 
 def _exp(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -33,6 +33,14 @@ def _exp2(arithmetic: Arithmetic, x: Array, factor: Fraction | None = None) -> S
     far = 1.5 * exponential.far(x)
     mantissa, power = exponential.exp2(arithmetic, arithmetic.exactly(bits.within(x, -far, far)))
     return power.times(mantissa if factor is None else mantissa * factor)
+
+
+def _fast_exp2(arithmetic: Arithmetic, x: Array) -> Scaled:
+    """2^⌊x⌋ · 2^r, where 0 ≤ r ≤ 1. Rounding down lets one factor reach every normal result."""
+    x = bits.within(x, -127.0, 128.0)
+    k = lax.floor(x)
+    mantissa = arithmetic.polynomial(_EXP2_FRACTION, arithmetic.exactly(x - k))
+    return Scaled(mantissa, [exponential.nearest_power(k)[1]])
 
 
 def _expm1(arithmetic: Arithmetic, x: Array) -> Scaled:
@@ -50,7 +58,11 @@ EXP = Operator(
     underflow=Underflow(where=exponential.underflows),
     complex_formula=complex_plane.exp,
     partials=(lambda at, t: t * at.y,),
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE
+    | {
+        methods.BFLOAT16: ShortFormula(short_formulas.bfloat16_exp, 5, flushes=True),
+        methods.FLOAT16: ShortFormula(short_formulas.float16_exp, 5),
+    },
     correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-80, 80),
     stands_for=lax.exp_p,
@@ -61,7 +73,12 @@ EXP2 = Operator(
     underflow=Underflow(where=lambda x: x < -126),
     partials=(lambda at, t: t * at(_EXP2_SLOPE),),
     ties=True,
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE
+    | methods.fast_float32(_fast_exp2)
+    | {
+        methods.BFLOAT16: ShortFormula(short_formulas.bfloat16_exp2, 5, flushes=True),
+        methods.FLOAT16: ShortFormula(short_formulas.float16_exp2, 5),
+    },
     correct_rounding=CorrectRounding({"exp2": 11}),
     typical=(-100, 100),
     stands_for=lax.exp2_p,

@@ -4,16 +4,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import complex_plane, exponential
+from jax_ascend_ops._arithmetic import complex_plane, exponential, short_formulas
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 from jax_ascend_ops._tiling import origins, schemes
 
 
@@ -34,7 +33,9 @@ SINH: Operator = Operator(
     partials=(lambda at, t: t * at(COSH),),
     symmetry="odd",
     like_x=True,
-    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    exceptions=methods.FAST_EVERYWHERE
+    | methods.ROUNDED_BY_DEFAULT
+    | {methods.FLOAT16: ShortFormula(short_formulas.float16_sinh, 8)},
     correct_rounding=CorrectRounding({"coshm1": 5, "sinh": 5}),
     typical=(-80, 80),
     scheme=schemes.SCRATCH_CHUNKS,
@@ -46,7 +47,12 @@ COSH: Operator = Operator(
     complex_formula=complex_plane.cosh,
     partials=(lambda at, t: t * at(SINH),),
     symmetry="even",
-    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    exceptions=methods.FAST_EVERYWHERE
+    | methods.ROUNDED_BY_DEFAULT
+    | {
+        methods.BFLOAT16: ShortFormula(short_formulas.bfloat16_cosh, 5),
+        methods.FLOAT16: ShortFormula(short_formulas.float16_cosh, 5),
+    },
     correct_rounding=CorrectRounding({"coshm1": 5, "sinh": 5}),
     typical=(-80, 80),
     scheme=schemes.ScratchChunks(

@@ -9,19 +9,19 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import (
     bits,
     quadratics,
+    short_formulas,
 )
 from jax_ascend_ops._arithmetic.constants import PI
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Special
 from jax_ascend_ops._core.derivatives import cubed
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 
 _ASIN = Fit("asin", "asin(x)/x", 0.5)
 
@@ -58,7 +58,8 @@ ASIN = Operator(
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
     like_x=True,
-    exceptions=methods.FAST_WITH_EXACT_DIVISION,
+    exceptions=methods.FAST_WITH_EXACT_DIVISION
+    | {methods.FLOAT16: ShortFormula(short_formulas.float16_asin, 4)},
     correct_rounding=CorrectRounding({"asin": 11}),
     typical=(-1, 1),
     domain=(-1.0, 1.0),

@@ -2,19 +2,19 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import (
     bits,
+    compiler,
     logarithm,
     quadratics,
 )
 from jax_ascend_ops._arithmetic.numbers import Number, Summed
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Special
@@ -53,6 +53,20 @@ def _acosh(arithmetic: Arithmetic, a: Array) -> Number:
     x = quadratics.shrunk(arithmetic, bits.at_least(a, 0.0))  # The root makes NaN below 1.
     grown = x.a.plus_smaller(x.square_minus_one().sqrt())
     return logarithm.log(arithmetic, grown, None, x.halvings)
+
+
+def _fast_acosh(arithmetic: Arithmetic, a: Array) -> Number:
+    """With a + √(a² - 1) = 2^k · (1 + f), f is summed from its parts, so nothing cancels near 1."""
+    t = a - 1
+    root = bits.at_most(compiler.sqrt(t * t + (t + t)), a)  # Where the square overflows, it is a.
+    k = logarithm.exponent_bits(0.5 * a + 0.5 * root) + np.uint32(2**23)
+    first, second = (bits.from_bits(bits.to_bits(part) - k, a.dtype) for part in (a, root))
+    f = arithmetic.exactly(first) - 1 + arithmetic.exactly(second)
+    return logarithm.joined(arithmetic, f, logarithm.as_float(k, a.dtype))
+
+
+def _fast_acosh_edges(y: Array, a: Array) -> Array:
+    return jnp.where(a >= 1, y, np.nan)
 
 
 def _rounded_acosh(arithmetic: Arithmetic, a: Array) -> Summed:
@@ -118,6 +132,7 @@ ACOSH = Operator(
     formula=_acosh,
     partials=(lambda at, t: t * at(_ACOSH_SLOPE),),
     specials=(Special(math.inf, math.inf),),
+    exceptions=methods.fast_float32(_fast_acosh, _fast_acosh_edges),
     correct_rounding=CorrectRounding({"log_quotient": 7}, _rounded_acosh),
     typical=(1, 100),
     domain=(1.0, math.inf),

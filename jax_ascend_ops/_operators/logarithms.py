@@ -10,18 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, constants, logarithm, subnormals
+from jax_ascend_ops._arithmetic import bits, constants, logarithm, short_formulas, subnormals
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
-from jax_ascend_ops._arithmetic.precisions import (
-    Arithmetic,
-)
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._core.narrow import ShortFormula
 
 _LOG2 = Fit("log2", "log1p(x)/x/log(2)", constant_term=None, **logarithm.NEAR_ONE)  # type: ignore[arg-type]
 _LOG2_QUOTIENT = Fit("log2_quotient", "2*atanh(x/2)/x/log(2)", 0.3432, None, None, ())
@@ -55,6 +54,32 @@ def _edges(y: Array, x: Array) -> Array:
     word, infinity = bits.to_bits(x), bits.to_bits(np.asarray(np.inf, x.dtype))
     y = jnp.where(word >= infinity, bits.nan_where(word != infinity, x), y)
     return jnp.where(subnormals.is_zero(x), -np.inf, y)
+
+
+def _fast_log(arithmetic: Arithmetic, x: Array) -> Number:
+    raised, low = _as_normal(x)
+    k = logarithm.exponent_bits(raised)
+    f = bits.from_bits(bits.to_bits(raised) - k, x.dtype) - 1
+    # Converted where it stands, the exponent is 2^23 times too large.
+    whole = k.astype(np.int32).astype(x.dtype)
+    whole = jnp.where(low, whole - 149 * 2.0**23, whole)
+    rest = logarithm.near_one(arithmetic, arithmetic.exactly(f))
+    return arithmetic.exactly(whole) * (constants.LN2 / 2**23) + rest
+
+
+def _as_normal(x: Array) -> tuple[Array, Array]:
+    """A float32 x, or if it is subnormal, zero or negative, its bits as a number; and where."""
+    word = bits.to_bits(x).astype(np.int32)
+    low = word < 2**23
+    return jnp.where(low, word.astype(x.dtype), x), low
+
+
+def _fast_edges(y: Array, x: Array) -> Array:
+    """As `_edges`, with integers alone. Spreading the sign bit makes a negative number NaN."""
+    word = bits.to_bits(x)
+    spread = word | (word.astype(np.int32) >> 31).astype(np.uint32)
+    y = jnp.where(word >= bits.to_bits(np.float32(np.inf)), bits.from_bits(spread, x.dtype), y)
+    return jnp.where(word + word == 0, -np.inf, y)
 
 
 def _log1p(arithmetic: Arithmetic, x: Array, join: _Join = logarithm.joined) -> Number | Summed:
@@ -105,7 +130,12 @@ LOG = Operator(
     formula=_log,
     edges=_edges,
     partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x),),
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE
+    | methods.fast_float32(_fast_log, _fast_edges)
+    | {
+        methods.BFLOAT16: ShortFormula(short_formulas.bfloat16_log, 5),
+        methods.FLOAT16: ShortFormula(short_formulas.float16_log, 6),
+    },
     correct_rounding=CorrectRounding(
         {"log_quotient": 7}, functools.partial(_log, join=_rounded_join)
     ),

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
 
@@ -23,8 +24,8 @@ def groups(
     """Each such operator, with an equation for each of its results."""
     by_operands: dict[Hashable, dict[Function, JaxprEqn]] = collections.defaultdict(dict)
     for eqn in program.live:
-        # Complex results share nothing.
-        if eqn in kernels and graph.type_of(eqn.outvars[0]).dtype.kind != "c":
+        # Complex results share nothing, and narrow ones are looked up.
+        if eqn in kernels and graph.type_of(eqn.outvars[0]).dtype in (np.float32, np.float64):
             by_operands[graph.operands_key(eqn), eqn.ctx][kernels[eqn]] = eqn
     for joint in (op for op in _table.OPERATORS.values() if op.parts and not op.prepare):
         for found in by_operands.values():
