@@ -38,6 +38,31 @@ def split(a: Array) -> tuple[Array, Array]:
     return f, as_float(k, a.dtype) + offset
 
 
+def quick_split(x: Array, subnormal: bool = True) -> tuple[Array, Array]:
+    """f and k · ln 2, where the float32 x is 2^k · (1 + f), in the fewest steps."""
+    # The bits of a subnormal, read as an integer, are its value times 2^149.
+    word = bits.to_bits(x).astype(np.int32)
+    low = word < 2**23
+    raised = jnp.where(low, word.astype(x.dtype), x) if subnormal else x
+    k = exponent_bits(raised)
+    f = bits.from_bits(bits.to_bits(raised) - k, x.dtype) - 1
+    # Converted where it stands, the exponent is 2^23 times too large.
+    whole = k.astype(np.int32).astype(x.dtype)
+    whole = jnp.where(low, whole - 149 * 2.0**23, whole) if subnormal else whole
+    return f, whole * float(constants.LN2 / 2**23)
+
+
+def quick_edges(y: Array, x: Array) -> Array:
+    """Mends a float32 logarithm. As unsigned integers, negative numbers lie above every NaN.
+
+    The two zeros are kept apart, since LLVM would merge them into a test that a subnormal passes.
+    """
+    word, infinity, nan = bits.to_bits(x), np.uint32(0x7F80_0000), np.uint32(0x7FC0_0000)
+    y = jnp.where(word == 0, -np.inf, y)
+    y = jnp.where(word >= infinity, bits.from_bits(jnp.minimum(word, nan), x.dtype), y)
+    return jnp.where(word == np.uint32(2**31), -np.inf, y)
+
+
 def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
     """k · ln 2 + ln(1 + f)."""
     k = arithmetic.widen(k)

@@ -92,27 +92,10 @@ def float16_cospi(c: Coefficients, a: Array) -> Array:
     return _signed_sinpi(c, 0.5 - abs(a - k), k_bits)
 
 
-def _log(c: Coefficients, x: Array, offset: Array | None = None) -> Array:
-    """k · ln 2 + ln(1 + f), where x · 2^offset = 2^k · (1 + f) and x is not subnormal."""
-    shift = logarithm.exponent_bits(x)
-    f = bits.from_bits(bits.to_bits(x) - shift, np.float32) - 1
-    k = logarithm.as_float(shift, x.dtype)
-    y = (k if offset is None else k + offset) * float(constants.LN2) + (f * f * _horner(c, f) + f)
-    y = jnp.where(x < np.inf, y, x)
-    return jnp.where(x > 0, y, jnp.where(x == 0, -np.inf, np.float32(np.nan)))
-
-
-def float16_log(c: Coefficients, x: Array) -> Array:
-    return _log(c, x)
-
-
-def bfloat16_log(c: Coefficients, x: Array) -> Array:
-    # The bits of a subnormal, read as an integer, are its value times 2^149.
-    word = bits.to_bits(x)
-    low = word < np.uint32(2**23)
-    x = jnp.where(low, word.astype(np.int32).astype(np.float32), x)
-    x = jnp.where(word > np.uint32(2**31), np.float32(-1), x)  # A negative subnormal is no zero.
-    return _log(c, x, jnp.where(low, np.float32(-149), np.float32(0)))
+def log(c: Coefficients, x: Array, subnormal: bool) -> Array:
+    """k · ln 2 + ln(1 + f). A subnormal float16 is a normal float32, but a bfloat16 is not."""
+    f, whole = logarithm.quick_split(x, subnormal)
+    return logarithm.quick_edges(whole + f * _horner([1.0, *c], f), x)
 
 
 def odd_polynomial(c: Coefficients, a: Array, limit: float, slope: float) -> Array:

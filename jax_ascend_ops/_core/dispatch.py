@@ -44,13 +44,6 @@ def method_for(
     return Method(arithmetic, formula or function.formula, edges)
 
 
-def _short_formula(function: Function, mode: Mode, dtype: np.dtype) -> ShortFormula | None:
-    for case, method in function.exceptions.items():
-        if isinstance(method, ShortFormula) and methods.column(dtype) in case.columns:
-            return None if method.flushes and mode == modes.ROUNDED else method
-    return None
-
-
 @functools.cache
 def _table_of(function: Function, dtype: np.dtype) -> np.ndarray:
     """Every result of a function of one narrow operand, from its correctly rounded formula."""
@@ -99,9 +92,14 @@ class Kernel:
         if x.dtype.itemsize > 2 or function.arity > 1 or function.rounds_itself:
             return self.run(platform, *scalars, fused=fused)
 
-        def result(part: Function, x: Array) -> list[Array]:
-            if short := _short_formula(part, self.mode, x.dtype):
-                return [short.run(part.name, part.symmetry, platform, x)]
+        def result(part: Function, x: Array) -> Sequence[Array]:
+            form = self.mode, platform, x.dtype, fused
+            found = (method for case, method in part.exceptions.items() if case.covers(*form))
+            match next(found, None):
+                case Arithmetic() | Method():
+                    return Kernel(part, self.mode).run(platform, x)
+                case ShortFormula() as short if not (short.flushes and self.mode == modes.ROUNDED):
+                    return [short.run(part.name, part.symmetry, platform, x)]
             return [narrow.looked_up(_table_of(part, x.dtype), platform, x)]
 
         runs = [functools.partial(result, part) for part in function.results]

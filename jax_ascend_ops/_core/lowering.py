@@ -31,7 +31,7 @@ _QUICKLY_FOLDED = 64
 
 # It exists only while a kernel is lowered, so it needs no rule for any transformation.
 _map_p = Primitive("ascend_map")
-_map_p.def_abstract_eval(lambda first, *_, body: first.update(weak_type=False))
+_map_p.def_abstract_eval(lambda first, *_, body, dtype: first.update(dtype=dtype, weak_type=False))
 
 
 def may_be_sharded(context: Any) -> bool:
@@ -44,15 +44,20 @@ def may_be_sharded(context: Any) -> bool:
     return devices != 1 or module.lowering_parameters.for_export
 
 
-def _lower_map(context: Any, *operands: ir.Value, body: Callable[..., Array]) -> Any:
+def _lower_map(
+    context: Any, *operands: ir.Value, body: Callable[..., Array], dtype: np.dtype
+) -> Any:
     fused = jax_features.EXPORTS_FMA if context.is_forward_compat() else jax_features.HAS_FMA
     body = functools.partial(body, fused=fused)
     scalars = [jax.core.ShapedArray((), x.dtype) for x in context.avals_in]
     types = [ir.RankedTensorType.get([], mlir.dtype_to_ir_type(x.dtype)) for x in scalars]
     axes = ir.DenseI64ArrayAttr.get(list(range(context.avals_in[0].ndim)))
-    operation = stablehlo.MapOp(operands[0].type, operands, axes)
+    result = ir.RankedTensorType.get(operands[0].type.shape, mlir.dtype_to_ir_type(dtype))
+    operation = stablehlo.MapOp(result, operands, axes)
     block = operation.computation.blocks.append(*types)
-    inner = context.replace(avals_in=scalars, avals_out=scalars[:1], primitive=None)
+    inner = context.replace(
+        avals_in=scalars, avals_out=[jax.core.ShapedArray((), dtype)], primitive=None
+    )
     with (
         ir.InsertionPoint(block),
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
@@ -117,6 +122,8 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     # Floats pass as their bits where XLA might hold a narrow one in more precision, where it
     # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
     as_bits = dtypes[0].itemsize < 4 or len(set(dtypes)) > 1 or (count > 1 and platform != "cpu")
+    # As bits, a result that is both returned and used again would cost a pass to reinterpret it.
+    direct = dtypes[0] == np.float16 and platform == "cpu"
 
     bare = Kernel(kernel.function, kernel.mode, kernel.layout)
     # The body outlives this trace, so it must not refer to the operands.
@@ -128,11 +135,15 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     def body(index: int, *scalars: Array, fused: bool) -> Array:
         with jax.enable_x64(wide):
             scalars = tuple(map(_unpacked, scalars, dtypes))
-            return packed(_on_scalars(bare, platform, fused, *scalars)[index])
+            y = _on_scalars(bare, platform, fused, *scalars)[index]
+            return y if direct else packed(y)
 
     def maps(*arrays: Array) -> Sequence[Array]:
         bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
-        return [bind(body=functools.partial(body, i)) for i in range(count)]
+        return [
+            bind(body=functools.partial(body, i), dtype=dtypes[0] if direct else arrays[0].dtype)
+            for i in range(count)
+        ]
 
     with promotion.keeping_64_bits(*operands):
         arrays = list(map(packed, operands))

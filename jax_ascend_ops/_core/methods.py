@@ -103,6 +103,10 @@ FAST_WITH_EXACT_DIVISION: dict[Case, Any] = {
 }
 # For one that keeps it on any device.
 FAST_EVERYWHERE = FAST_WITH_EXACT_DIVISION | {FAST_ACCELERATOR: precisions.FAST_F32_ANY_DEVICE}
+# For a slope whose formula is quicker than a table. A slope need not be correctly rounded.
+NARROW_SLOPE_IN_FLOAT32: dict[Case, Any] = {
+    Case(None, None, ("float16", "bfloat16")): precisions.FAST_F32
+}
 # For an operator whose correctly rounded kernel costs a CPU at most 3% more than any other.
 ROUNDED_BY_DEFAULT: dict[Case, Any] = {CPU_FLOAT32: precisions.ROUNDED_F32_IN_F64}
 

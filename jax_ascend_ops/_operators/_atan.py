@@ -79,7 +79,7 @@ _SLOPE: Function = Function(
     partials=(lambda at, t: t * (times(-2, finite(at.x) * at.y) * at.y),),
     symmetry="even",
     specials=(Special(math.inf, 0.0),),
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE | methods.NARROW_SLOPE_IN_FLOAT32,
 )
 
 

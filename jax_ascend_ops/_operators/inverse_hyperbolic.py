@@ -59,7 +59,8 @@ def _fast_acosh(arithmetic: Arithmetic, a: Array) -> Number:
     """With a + √(a² - 1) = 2^k · (1 + f), f is summed from its parts, so nothing cancels near 1."""
     t = a - 1
     root = bits.at_most(compiler.sqrt(t * t + (t + t)), a)  # Where the square overflows, it is a.
-    k = logarithm.exponent_bits(0.5 * a + 0.5 * root) + np.uint32(2**23)
+    mean = a + 0.5 * (root - a)  # XLA would add first, and overflow, in a / 2 + root / 2.
+    k = logarithm.exponent_bits(mean) + np.uint32(2**23)
     first, second = (bits.from_bits(bits.to_bits(part) - k, a.dtype) for part in (a, root))
     f = arithmetic.exactly(first) - 1 + arithmetic.exactly(second)
     return logarithm.joined(arithmetic, f, logarithm.as_float(k, a.dtype))

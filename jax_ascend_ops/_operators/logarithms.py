@@ -57,29 +57,8 @@ def _edges(y: Array, x: Array) -> Array:
 
 
 def _fast_log(arithmetic: Arithmetic, x: Array) -> Number:
-    raised, low = _as_normal(x)
-    k = logarithm.exponent_bits(raised)
-    f = bits.from_bits(bits.to_bits(raised) - k, x.dtype) - 1
-    # Converted where it stands, the exponent is 2^23 times too large.
-    whole = k.astype(np.int32).astype(x.dtype)
-    whole = jnp.where(low, whole - 149 * 2.0**23, whole)
-    rest = logarithm.near_one(arithmetic, arithmetic.exactly(f))
-    return arithmetic.exactly(whole) * (constants.LN2 / 2**23) + rest
-
-
-def _as_normal(x: Array) -> tuple[Array, Array]:
-    """A float32 x, or if it is subnormal, zero or negative, its bits as a number; and where."""
-    word = bits.to_bits(x).astype(np.int32)
-    low = word < 2**23
-    return jnp.where(low, word.astype(x.dtype), x), low
-
-
-def _fast_edges(y: Array, x: Array) -> Array:
-    """As `_edges`, with integers alone. Spreading the sign bit makes a negative number NaN."""
-    word = bits.to_bits(x)
-    spread = word | (word.astype(np.int32) >> 31).astype(np.uint32)
-    y = jnp.where(word >= bits.to_bits(np.float32(np.inf)), bits.from_bits(spread, x.dtype), y)
-    return jnp.where(word + word == 0, -np.inf, y)
+    f, whole = logarithm.quick_split(x)
+    return arithmetic.exactly(whole) + logarithm.near_one(arithmetic, arithmetic.exactly(f))
 
 
 def _log1p(arithmetic: Arithmetic, x: Array, join: _Join = logarithm.joined) -> Number | Summed:
@@ -111,6 +90,7 @@ def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], 
         formula=functools.partial(_reciprocal, numerator),
         partials=(lambda at, t: t * (times(-1 / float(numerator), at.y) * at.y),),
         symmetry="odd",
+        exceptions=methods.NARROW_SLOPE_IN_FLOAT32,
     )
 
     def partial(at: Point, t: Array, x: Array) -> Array:
@@ -131,10 +111,10 @@ LOG = Operator(
     edges=_edges,
     partials=(lambda at, t: _LOG_PARTIAL(at, t, at.x),),
     exceptions=methods.FAST_EVERYWHERE
-    | methods.fast_float32(_fast_log, _fast_edges)
+    | methods.fast_float32(_fast_log, logarithm.quick_edges)
     | {
-        methods.BFLOAT16: ShortFormula(short_formulas.bfloat16_log, 5),
-        methods.FLOAT16: ShortFormula(short_formulas.float16_log, 6),
+        methods.BFLOAT16: ShortFormula(functools.partial(short_formulas.log, subnormal=True), 5),
+        methods.FLOAT16: ShortFormula(functools.partial(short_formulas.log, subnormal=False), 6),
     },
     correct_rounding=CorrectRounding(
         {"log_quotient": 7}, functools.partial(_log, join=_rounded_join)
