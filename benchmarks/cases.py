@@ -25,7 +25,8 @@ class Case:
 
     @property
     def modes(self):
-        if self.dtype.startswith("complex"):
+        # In 16 bits, one kernel serves every mode of a function of one argument.
+        if self.dtype.startswith("complex") or jnp.dtype(self.dtype).itemsize < 4:
             return [modes.DEFAULT_MODE]
         portable_differs = self.dtype != "float64" and jax.default_backend() == "cpu"
         return [

@@ -60,11 +60,12 @@ def machine_code(function, *arguments):
 
 
 def instruction_counts(function, *arguments):
-    """For each element of float32 results: all instructions, and the integer ones."""
+    """For each element of the results: all instructions, and the integer ones."""
     code = machine_code(function, *arguments)
-    widths = [re.search(r"\.(64|128)\b", line) for line in code if line.startswith("STG")]
-    stored = sum(int(width[1]) // 32 if width else 1 for width in widths)
-    elements = stored / len(jax.tree.leaves(jax.eval_shape(function, *arguments)))
+    widths = [re.search(r"\.[US]?(8|16|64|128)\b", line) for line in code if line.startswith("STG")]
+    stored = sum(int(width[1]) if width else 32 for width in widths)
+    results = jax.tree.leaves(jax.eval_shape(function, *arguments))
+    elements = stored / sum(8 * y.dtype.itemsize for y in results)
     kinds = collections.Counter(re.match(r"\w+", line)[0] for line in code)
     integer = sum(count for kind, count in kinds.items() if _INTEGER.match(kind))
     return len(code) / elements, integer / elements

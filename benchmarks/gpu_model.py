@@ -1,10 +1,11 @@
-"""Counts each default float32 kernel's H100 instructions: python -m benchmarks.gpu_model.
+"""Counts each default kernel's H100 instructions: python -m benchmarks.gpu_model.
 
 It fails if a correctly rounded kernel holds an instruction that approximates, or flushes.
 It needs the `gpu-model` extra and no GPU. Run it with JAX_PLATFORMS=cpu.
 """
 
 import functools
+import itertools
 import re
 
 import jax
@@ -12,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_ascend_ops as ops
-from benchmarks import gpu_compiler, programs, timing
+from benchmarks import cases, gpu_compiler, programs, timing
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import modes
+
+DTYPES = ("float32", "bfloat16", "float16")
 
 
 def check_rounding(name, x):
@@ -27,12 +30,13 @@ def measure_all():
     x = jax.ShapeDtypeStruct((2**22,), np.float32)
     for name in _table.ROUNDABLE:
         check_rounding(name, x)
-    for name, operator in _table.OPERATORS.items():
-        total, integer = gpu_compiler.instruction_counts(
-            _table.public_function(name), *[x] * operator.arity
-        )
-        print(f"{name:16}{total:7.1f} instructions an element, {integer:.1f} of them integer")
-        yield {"name": name, "instructions": total, "integer": integer}
+    for dtype, (name, operator) in itertools.product(DTYPES, _table.OPERATORS.items()):
+        if not cases.cases(name, dtype):
+            continue
+        operands = [jax.ShapeDtypeStruct(x.shape, jnp.dtype(dtype))] * operator.arity
+        total, integer = gpu_compiler.instruction_counts(_table.public_function(name), *operands)
+        print(f"{name:16}{dtype:9}{total:7.1f} instructions an element, {integer:.1f} integer")
+        yield {"name": name, "dtype": dtype, "instructions": total, "integer": integer}
 
     program, arguments = programs.positional_encoding(1)
     for kind, function in (("value", program), ("gradient", programs.gradient_of(program))):

@@ -22,6 +22,7 @@ CHOICES = list(_table.OPERATORS)
 NAMES = flags.DEFINE_list("operators", CHOICES, "The operators to time.")
 DTYPES = flags.DEFINE_list("dtypes", ["float32"], "Floating-point or complex types.")
 POWERS = flags.DEFINE_list("log2_sizes", ["10", "15", "20", "24"], "Sizes, as powers of two.")
+GRADIENT = flags.DEFINE_bool("gradient", False, "Time each value together with its gradient.")
 flags.register_validator(NAMES, lambda names: set(names) <= set(CHOICES), f"choose from {CHOICES}")
 
 JUDGED = 2**14
@@ -30,9 +31,7 @@ JUDGED = 2**14
 def outside_candidates(name, x):
     """NumPy and PyTorch, where one call of theirs is the operator."""
     on_cpu = jax.default_backend() == "cpu"
-    if x.dtype.itemsize < 4:
-        return
-    if name not in _table.UNARY:
+    if x.dtype.itemsize < 4 or name not in _table.UNARY or GRADIENT.value:
         return
     if on_cpu and hasattr(np, name):
         start = functools.partial(getattr(np, name), x, out=np.empty_like(x))
@@ -47,7 +46,7 @@ def outside_candidates(name, x):
 
 def error_of(candidate, name, x):
     """The largest error among the first few results, in ULP; None where we have no reference."""
-    if name not in _table.UNARY or x.dtype.kind == "c":
+    if name not in _table.UNARY or x.dtype.kind == "c" or GRADIENT.value:
         return None
     results = candidate.start()
     results = results if isinstance(results, tuple) else (results,)
@@ -59,15 +58,27 @@ def error_of(candidate, name, x):
     return float(f"{min(worst, 1e30):.3g}")
 
 
+def with_gradient(function):
+    """The results, and what a cotangent pulls back to each operand, as in a training step."""
+
+    def both(cotangent, *operands):
+        results, pull_back = jax.vjp(function, *operands)
+        return results, pull_back(jax.tree.map(lambda _: cotangent, results))
+
+    return both
+
+
 def measure(case, size):
     arguments = case.inputs(size)
     x, arguments = arguments[0], jax.device_put(arguments)
-    functions = {"copy": jnp.negative, "jnp": cases.jnp_peer(case.name)}
+    functions = {"jnp": cases.jnp_peer(case.name)}
     for mode in case.modes:
         functions[mode] = _table.public_function(case.name, mode)
-    candidates = {
-        label: timing.compiled(function, *(arguments[:1] if label == "copy" else arguments))
-        for label, function in functions.items()
+    if GRADIENT.value:
+        functions = {label: with_gradient(function) for label, function in functions.items()}
+        arguments = (jnp.flip(arguments[0]), *arguments)
+    candidates = {"copy": timing.compiled(jnp.negative, arguments[0])} | {
+        label: timing.compiled(function, *arguments) for label, function in functions.items()
     }
     candidates.update(outside_candidates(case.name, x))
     times = timing.race(candidates)

@@ -10,10 +10,13 @@ from absl import app, flags
 from benchmarks import report
 
 RENDER_ONLY = flags.DEFINE_bool("render_only", False, "Only rewrite the page from its data.")
+RUNS = flags.DEFINE_list("runs", None, "Which of the runs to repeat; by default, all.")
 
 NO_FMA = "no-fma"
 CPU_RUNS = {
     "float32": "operators --log2_sizes=20 --rounds=31",
+    "16-bit": "operators --log2_sizes=20 --dtypes=bfloat16,float16 --rounds=21",
+    "16-bit-gradients": "operators --log2_sizes=20 --dtypes=bfloat16,float16 --rounds=15 --gradient",
     "float64": "operators --log2_sizes=20 --dtypes=float64 --rounds=9",
     "complex": "operators --log2_sizes=20 --dtypes=complex64,complex128 --rounds=5",
     "costs": "costs --rounds=15",
@@ -24,6 +27,8 @@ CPU_RUNS = {
 # A GPU's times are steadier, and only large arrays take longer than launching a kernel does.
 GPU_RUNS = {
     "float32": "operators --log2_sizes=26 --rounds=9",
+    "16-bit": "operators --log2_sizes=26 --dtypes=bfloat16,float16 --rounds=9",
+    "16-bit-gradients": "operators --log2_sizes=26 --dtypes=bfloat16,float16 --rounds=5 --gradient",
     "workloads": "workloads --size=10 --rounds=9",
     "costs": "costs --rounds=5",
     "float64": "operators --log2_sizes=26 --rounds=9 --dtypes=float64",
@@ -34,8 +39,11 @@ def measure():
     device = jax.devices()[0].device_kind
     folder = report.DATA / "-".join(f"{device} jax {jax.__version__}".lower().split())
     folder.mkdir(parents=True, exist_ok=True)
-    for name, run in (CPU_RUNS if device == "cpu" else GPU_RUNS).items():
-        command = [sys.executable, "-m", *f"benchmarks.{run}".split()]
+    runs = CPU_RUNS if device == "cpu" else GPU_RUNS
+    if unknown := set(RUNS.value or ()) - set(runs):
+        raise SystemExit(f"unknown run {min(unknown)}; choose from {', '.join(runs)}")
+    for name in RUNS.value or runs:
+        command = [sys.executable, "-m", *f"benchmarks.{runs[name]}".split()]
         capped = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX"} if name == NO_FMA else {}
         command.append(f"--json={folder / name}.json")
         subprocess.run(command, env=os.environ | capped, check=True)

@@ -27,6 +27,7 @@ _MARGINS = (0.5, 1, 2, 3, 5, 12)  # In float32 ULP, to try for.
 _NEAR = 64  # Only results this many float32 ULP from a tie, or nearer, can go wrong in the search.
 _ROWS = 150  # Each linear program takes in so many more of the results that are nearest a tie.
 _TRIALS = 200
+_TINY = 2.0**-126
 
 
 def declared():
@@ -60,6 +61,8 @@ class Problem:
         )
         above = np.where(np.isfinite(above), above, 2 * wanted - below)
         self.low, self.high = np.sort([(wanted + below) / 2, (wanted + above) / 2], axis=0)
+        # A CPU would flush a result that falls just short of the smallest normal float32.
+        self.low = np.where(wanted >= _TINY, np.maximum(self.low, _TINY), self.low)
         self.unit = np.spacing(abs(wanted).astype(np.float32)).astype(float)
 
         # With float64 coefficients, all that follows the range reduction is free of rounding.
@@ -120,6 +123,7 @@ class Problem:
                 (y,) = self.program(self.x[chosen], fuse, replaced, error)
                 same = y.astype(wanted.dtype).view(np.uint16) == wanted.view(np.uint16)
                 failed |= ~(same | np.isnan(y) & np.isnan(wanted))
+                failed |= (abs(y) < _TINY) & (abs(wanted.astype(np.float32)) >= _TINY)
                 # A CPU's quick cast would not break a tie to even.
                 if wanted.dtype == jnp.bfloat16:
                     failed |= y.view(np.uint32) & 0xFFFF == 0x8000

@@ -42,8 +42,8 @@ COEFFICIENTS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.1db5c2p-7",
     ),
     ("exp2", "bfloat16"): (
-        "0x1.ffffeap-1", "0x1.62c8c8p-1", "0x1.ef0cc0p-3", "0x1.a625a4p-5",
-        "0x1.c45354p-7",
+        "0x1.000078p+0", "0x1.62c8d0p-1", "0x1.edf0f4p-3", "0x1.b0a4e6p-5",
+        "0x1.ab8676p-7",
     ),
     ("exp2", "float16"): (
         "0x1.62e400p-1", "0x1.ebf196p-3", "0x1.c679a6p-5", "0x1.401fa8p-7",

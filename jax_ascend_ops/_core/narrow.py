@@ -3,6 +3,7 @@
 Both are correctly rounded on every input, so they serve every mode, on a CPU and a GPU alike.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class ShortFormula(NamedTuple):
             result = jnp.where(word < _SMALLEST_NORMAL_BFLOAT16, _scaled(word, self.slope), result)
         for argument, patch in narrow_tables.PATCHES.get(key, {}).items():
             result = jnp.where(word == np.uint16(argument), np.uint16(patch), result)
-        return bits.from_bits(result | signed & _SIGN if symmetry == "odd" else result, x.dtype)
+        return bits.from_bits(result ^ signed & _SIGN if symmetry == "odd" else result, x.dtype)
 
 
 def _scaled(word: Array, slope: float) -> Array:
@@ -69,9 +70,20 @@ def tabulated(kernel: Callable[[Array], Array], dtype: np.dtype) -> np.ndarray:
         return np.where(np.isnan(results), np.asarray(np.nan, dtype), results).view(unsigned)
 
 
+def digest(table: np.ndarray) -> np.uint32:
+    """A number that tells this table from every other."""
+    return np.uint32(zlib.crc32(table.astype("<u2").tobytes()))
+
+
 def looked_up(table: np.ndarray, platform: Platform, x: Array) -> Array:
+    """The entry for x.
+
+    XLA compiles one loop for all that print alike, and it does not print a large constant. So the
+    index passes through an identity that holds the table's digest, and that only LLVM removes.
+    """
     word = bits.to_bits(x)
+    index = word.astype(np.uint32)
+    index = (index | index & digest(table)).astype(np.int32)
     # A CPU's vector gather takes 32 bits. It pays for float16, whose usual entries fill the cache.
     entries = table.astype(np.uint32) if x.dtype == np.float16 and platform == "cpu" else table
-    found = compiler.look_up(jnp.asarray(entries), word.astype(np.int32))
-    return bits.from_bits(found.astype(word.dtype), x.dtype)
+    return bits.from_bits(compiler.look_up(jnp.asarray(entries), index).astype(word.dtype), x.dtype)
