@@ -20,6 +20,9 @@ PAGE, CHART = DATA.with_suffix(".md"), DATA.with_suffix(".png")
 MARKER = "<!-- Everything below is written by `python -m benchmarks.publish`. -->"
 MODES = {"high_precision": "default", "high_performance": "fast", "portable": "portable"}
 HEADLINES = ("cos", "tan", "tanh", "exp", "softplus", "atan2")
+NARROW_HEADLINES = ("cos", "tanh", "exp", "log", "erf", "gelu", "silu", "softplus")
+# The instructions, and the integer ones among them, for which an H100 has time at memory speed.
+GPU_BUDGET = {"float32": (72, 32), "bfloat16": (36, 16), "float16": (36, 16)}
 PROGRAM_MODES = {
     "default": "default",
     "high_performance": "fast",
@@ -78,6 +81,13 @@ def operator_cells(dtype):
             yield case(row), f"{title}, {MODES[row['candidate']]}", gain(row, "jnp")
 
 
+def narrow_cells(benchmark, names=_table.OPERATORS):
+    for title, rows in reversed(load(benchmark).items()):
+        for row in ours(rows):
+            if row["name"] in names:
+                yield f"`{row['name']}`", f"{title}, {row['dtype']}", gain(row, "jnp")
+
+
 def complex_cells():
     for title, rows in load("complex").items():
         for row in ours(rows):
@@ -132,22 +142,21 @@ def cliff_cells():
             yield row["label"], f"{title}, compile", "{} / {}".format(*row["compile_ms"])
 
 
+def instruction_cells(rows):
+    for row in rows:
+        budget = GPU_BUDGET[row["dtype"]]
+        within = row["instructions"] <= budget[0] and row["integer"] <= budget[1]
+        text = f"{row['instructions']:.1f} ({row['integer']:.1f})"
+        yield f"`{row['name']}`", row["dtype"], text if within else f"**{text}**"
+
+
 def gpu_blocks():
     stored = json.loads(GPU_MODEL.read_text())
-    counts = [row for row in stored["rows"] if "name" in row]
-    yield f"H100 instructions for each element, as jax {stored['machine']['jax']} compiles them:"
-    yield table(
-        ["operator", "instructions", "integer or logic", "within the budget"],
-        (
-            [
-                f"`{row['name']}`",
-                f"{row['instructions']:.1f}",
-                f"{row['integer']:.1f}",
-                "yes" if row["instructions"] <= 72 and row["integer"] <= 32 else "no",
-            ]
-            for row in counts
-        ),
+    yield (
+        f"H100 instructions for each element, as jax {stored['machine']['jax']} compiles them, with "
+        "the integer and logic ones in brackets. Bold marks a kernel that is over the budget."
     )
+    yield pivot("operator", instruction_cells(row for row in stored["rows"] if "name" in row))
     launches = (row for row in stored["rows"] if "kernels" in row)
     yield table(
         ["program", "GPU kernels", "with `jnp`"],
@@ -209,7 +218,12 @@ def headline_cells():
 
 
 def readme():
-    blocks = [f"Times faster than `jnp`, in float32. {machines()}", pivot("", headline_cells())]
+    blocks = [
+        f"Times faster than `jnp`. {machines()} In 16 bits, correctly rounded:",
+        pivot("", narrow_cells("16-bit", NARROW_HEADLINES)),
+        "In float32:",
+        pivot("", headline_cells()),
+    ]
     return regenerated_within(README, README_MARKER, blocks)
 
 
@@ -222,6 +236,11 @@ def page():
         "`jnp`. Its error is from a sample of all inputs, and is huge where it loses a tail or a "
         "subnormal; the next column keeps to the typical inputs on which it is timed.",
         pivot("operator", glance_cells()),
+        "## bfloat16 and float16",
+        "Times faster than `jnp`, in the default mode:",
+        pivot("operator", narrow_cells("16-bit")),
+        "The same for a value together with its gradient:",
+        pivot("operator", narrow_cells("16-bit-gradients")),
         "## Correct rounding",
         'In float32: the time of `"correctly_rounded"` over that of the default mode, and its '
         "speed beside `jnp`.",

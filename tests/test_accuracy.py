@@ -28,7 +28,7 @@ class BoundTest(parameterized.TestCase):
     @parameterized.product(name=support.ALL, dtype=["float16", "bfloat16", "float32"])
     def test_bound(self, name, dtype):
         x = support.float32_inputs() if dtype == "float32" else inputs.every_value(dtype)
-        # 16-bit types share the fast kernel of float32, and the proof tries it on them.
+        # In 16 bits the fast mode has the default's kernel, and the proof tries it.
         for mode in modes_of(name):
             if dtype == "float32" or mode != "high_performance":
                 support.assert_within_bound(support.operator(name, mode), name, mode, x)

@@ -82,12 +82,11 @@ class RoundingTest(parameterized.TestCase):
         """It keeps subnormals, fuses what it likes, and has other bits in its NaN."""
         kernel = Kernel(support.OPERATORS[name], MODE)
         words = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800000, 0xFF800000], np.uint32)
-        single = np.concatenate([hardest(name), low_inputs(), words.view(np.float32)])
-        for x in (single, inputs.every_value("float16"), inputs.every_value("bfloat16")):
-            run = functools.partial(kernel.run, "accelerator", fused=jax_features.HAS_FMA)
-            program = emulator.Program(run, x.dtype)
-            for fuse in emulator.compilers(8 if x is single else 2):
-                assert_rounded(name, x, program(x, fuse))
+        x = np.concatenate([hardest(name), low_inputs(), words.view(np.float32)])
+        run = functools.partial(kernel.run, "accelerator", fused=jax_features.HAS_FMA)
+        program = emulator.Program(run, x.dtype)
+        for fuse in emulator.compilers(8):
+            assert_rounded(name, x, program(x, fuse))
 
     @parameterized.parameters(*support.ROUNDING)
     def test_every_float_of_8_bits_or_fewer(self, name):

@@ -109,6 +109,8 @@ class Program:
                 values[output] = fma(a * signs[side], b, operands[1 - side] * signs[1 - side])
             elif name == "fma":
                 values[output] = fma(*operands)
+            elif name in ("dynamic_slice", "squeeze"):  # Together they read a table's entry.
+                values[output] = operands[0][tuple(operands[1:])]
             else:
                 y = in_numpy.apply(name, operands, dtype)
                 values[output] = _moved(y, division_error) if _is_inexact(name, dtype) else y

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jax_ascend_ops._arithmetic import bits, complex_plane, constants, exponential, short_formulas
 from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.precisions import FAST_F32, Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
@@ -87,7 +87,7 @@ _EXP2_SLOPE: Function = Function(  # 2^x overflows before its slope does.
     name="exp2_slope",
     formula=functools.partial(_exp2, factor=constants.LN2),
     partials=(lambda at, t: t * times(exponential.LN2, at.y),),
-    exceptions=methods.FAST_EVERYWHERE,
+    exceptions=methods.FAST_EVERYWHERE | {methods.FLOAT16: FAST_F32},
 )
 EXPM1 = Operator(
     name="expm1",
