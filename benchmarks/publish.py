@@ -13,10 +13,11 @@ RENDER_ONLY = flags.DEFINE_bool("render_only", False, "Only rewrite the page fro
 RUNS = flags.DEFINE_list("runs", None, "Which of the runs to repeat; by default, all.")
 
 NO_FMA = "no-fma"
+NARROW = "--dtypes=bfloat16,float16"
 CPU_RUNS = {
     "float32": "operators --log2_sizes=20 --rounds=31",
-    "16-bit": "operators --log2_sizes=20 --dtypes=bfloat16,float16 --rounds=21",
-    "16-bit-gradients": "operators --log2_sizes=20 --dtypes=bfloat16,float16 --rounds=15 --gradient",
+    "16-bit": f"operators --log2_sizes=20 {NARROW} --rounds=21",
+    "16-bit-gradients": f"operators --log2_sizes=20 {NARROW} --rounds=15 --gradient",
     "float64": "operators --log2_sizes=20 --dtypes=float64 --rounds=9",
     "complex": "operators --log2_sizes=20 --dtypes=complex64,complex128 --rounds=5",
     "costs": "costs --rounds=15",
@@ -27,8 +28,8 @@ CPU_RUNS = {
 # A GPU's times are steadier, and only large arrays take longer than launching a kernel does.
 GPU_RUNS = {
     "float32": "operators --log2_sizes=26 --rounds=9",
-    "16-bit": "operators --log2_sizes=26 --dtypes=bfloat16,float16 --rounds=9",
-    "16-bit-gradients": "operators --log2_sizes=26 --dtypes=bfloat16,float16 --rounds=5 --gradient",
+    "16-bit": f"operators --log2_sizes=26 {NARROW} --rounds=9",
+    "16-bit-gradients": f"operators --log2_sizes=26 {NARROW} --rounds=5 --gradient",
     "workloads": "workloads --size=10 --rounds=9",
     "costs": "costs --rounds=5",
     "float64": "operators --log2_sizes=26 --rounds=9 --dtypes=float64",

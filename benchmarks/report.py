@@ -153,8 +153,8 @@ def instruction_cells(rows):
 def gpu_blocks():
     stored = json.loads(GPU_MODEL.read_text())
     yield (
-        f"H100 instructions for each element, as jax {stored['machine']['jax']} compiles them, with "
-        "the integer and logic ones in brackets. Bold marks a kernel that is over the budget."
+        f"H100 instructions for each element, as jax {stored['machine']['jax']} compiles them, "
+        "with the integer and logic ones in brackets. Bold marks a kernel that is over the budget."
     )
     yield pivot("operator", instruction_cells(row for row in stored["rows"] if "name" in row))
     launches = (row for row in stored["rows"] if "kernels" in row)

@@ -89,6 +89,9 @@ def holds_our_operators(fn):
 
 FUNCTIONS = dict(public_functions())
 GROUPS = 6
+# At ±1e-30 these are no test. In the first, JAX's slope of expm1 cancels to zero in float64 too. In
+# the second, an older XLA avoids an underflow by merging log(pow(x, b)) in the backward pass.
+NOT_AT_TINY = ("special.boxcox", "gennorm.cdf")
 
 
 def is_near(got, exact, tolerance):
@@ -117,12 +120,14 @@ class LibraryTest(parameterized.TestCase):
         faults = []
         for name, fn in chosen:
             xs = arguments(required(fn))
+            if name in NOT_AT_TINY:
+                xs[0] = np.where(abs(xs[0]) == np.float32(1e-30), np.float32(1e-8), xs[0])
             plain = jax.jit(value_and_gradient(fn))
             with jax.enable_x64(True):
                 exact = programs.run(plain, *map(np.float64, xs))
             ours = jax.jit(value_and_gradient(ops.substitute(fn)))(*xs)
             for kind, a, b, wanted in zip(
-                ("value", "gradient"), ours, programs.run(plain, *xs), exact, strict=True
+                ("value", "gradient"), ours, plain(*xs), exact, strict=True
             ):
                 worse = is_near(b, wanted, NEAR) & ~is_near(a, wanted, OURS_NEAR)
                 for i in np.flatnonzero(worse.any(1))[:2]:

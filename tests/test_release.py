@@ -56,6 +56,21 @@ class ReleaseTest(parameterized.TestCase):
     def test_values_of(self, name, mode, dtype):
         assert_within_bound(lambda x: getattr(ops, name)(x, mode=mode), name, mode, X.astype(dtype))
 
+    @parameterized.named_parameters(
+        ("log_of_exp", lambda a: jnp.log(jnp.exp(a))),
+        ("log_of_broadcast", lambda a: jnp.log(jnp.broadcast_to(jnp.exp(a), (2, 4)))),
+        ("log2_of_exp2", lambda a: jnp.log2(jnp.exp2(a))),
+        ("log_of_power", lambda a: jnp.log(a**a)),
+        ("power_of_exp", lambda a: jnp.exp(a) ** (1 / a)),
+        ("product", lambda a: jnp.exp(a) * jnp.exp(1 - a)),
+        ("quotient", lambda a: jnp.exp(a) / jnp.exp(a - 1)),
+    )
+    def test_substitute_overflows_only_where_jit_does(self, fn):
+        a = np.float32([1, 2, 200, 300])
+        expected = jax.jit(fn)(a)
+        np.testing.assert_allclose(ops.substitute(fn)(a), expected, rtol=1e-6)
+        self.assertEqual(bool(ops.substitutions(fn, a).left), np.isfinite(expected).all())
+
     def test_gradient(self):
         slope = jax.grad(lambda x: ops.sin(x).sum())(X)
         np.testing.assert_allclose(slope, np.cos(X.astype(np.float64)), rtol=2e-7)

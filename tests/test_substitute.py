@@ -122,7 +122,7 @@ class ReplacementTest(parameterized.TestCase):
             {"cosh": {"inside `reduce`": 1}, "sin": {"the call sets its own `accuracy`": 1}},
         )
         self.assertRegex(str(report), r"sin +2  replaced .*\ncosh +1  left: inside `reduce`")
-        found = programs.census(lambda x: ops.substitute(fn)(x, steps=5), X)
+        found = programs.census(lambda x: ops.substitute(fn)(x, steps=5), X, once=True)
         self.assertEqual([found[name] for name in ("sin:high_precision", "sin", "cosh")], [2, 1, 1])
 
     def test_a_root_search_is_replaced_or_explained(self):

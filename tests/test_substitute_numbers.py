@@ -94,6 +94,17 @@ class SaturationTest(parameterized.TestCase):
         allowed = theirs[finite].max() + 4 * float(jnp.finfo(dtype).eps)
         self.assertLessEqual(ours[finite].max(), allowed)
 
+    def test_deeply_nested_loops_are_searched_once_each(self):
+        """Searched once for each operand, these would take 8^12 steps."""
+
+        def nested(depth, xs):
+            if not depth:
+                return [jnp.tanh(x) for x in xs]
+            return lax.scan(lambda xs, _: (nested(depth - 1, xs), None), xs, length=1)[0]
+
+        found = programs.census(ops.substitute(lambda xs: nested(12, xs)), [programs.X] * 8)
+        self.assertEqual(found["tanh:high_precision"], 8)
+
     def test_elsewhere_the_slope_stays_exact(self):
         slope = jax.grad(ops.substitute(lambda x: 1 - jax.nn.sigmoid(x)))(np.float32(20))
         self.assertEqual(slope, np.float32(-2.0611537e-9))

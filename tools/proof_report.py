@@ -83,7 +83,7 @@ def _row(published: dict[Configuration, Records], name: str) -> list[str]:
 
 def _source(configuration: Configuration, records: Records) -> list[str]:
     for key, record in records.items():
-        if record["coverage"] != proof_records.coverage(key) and not configuration.max_isa:
+        if record["coverage"] != proof_records.coverage(key):
             raise ValueError(f"{key} covers only {record['coverage']}, so cannot be published")
     path = configuration.path(proof_records.PUBLISHED).relative_to(PAGE.parent).as_posix()
 

@@ -132,7 +132,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unknown operator {unknown[0]}; choose from {', '.join(_table.IN_ULP)}")
     if min(args.stride, args.samples) < 1:
         parser.error("--stride and --samples must be at least 1")
-    partial = args.samples != proof_records.SAMPLES or (args.stride > 1 and not args.no_fma)
+    partial = args.samples != proof_records.SAMPLES or args.stride > 1
     if args.data is None and partial:
         args.data = _SCRATCH / "trial"
     return args

@@ -27,6 +27,9 @@ SHARDS_MAPS = _VERSION >= (0, 12, 1)
 # XLA folds a large map of constants in its interpreter, which takes 0.15 ms an element.
 FOLDS_LARGE_MAPS = _VERSION < (0, 12)
 
+# XLA simplifies log(exp(a)) to a, exp(a) · exp(b) to exp(a + b), and the like.
+MERGES_EXPONENTIALS = _VERSION < (0, 11, 1)
+
 # A CPU loop ends at `optimization_barrier`. Earlier releases fuse through it.
 KEEPS_BARRIERS = _VERSION >= (0, 12)
 

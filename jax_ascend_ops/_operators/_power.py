@@ -48,10 +48,9 @@ def _finished(y: Array, x: Array, e: Array, rest: Sequence[Array], lowered: bool
     odd = functools.reduce(operator.xor, (jnp.floor(v * 0.5) != v * 0.5 for v in (e, *rest)))
     y = jnp.where(bits.is_negative(x) & whole & (odd != lowered), -y, y)
     unreal = bits.is_negative(x) & ~(whole | zero | infinite)
-    if (
-        lowered
-    ):  # JAX rounds such an e - 1 to -1, so its slope is finite, and a program may mask it.
-        unreal &= abs(e) > 1 / 8
+    # JAX may round such an e - 1 to an integer, so its slope is finite, and can be masked.
+    if lowered:
+        unreal &= e > 1 / 8
     return bits.nan_where(unreal | jnp.isnan(x) | jnp.isnan(e), y)
 
 

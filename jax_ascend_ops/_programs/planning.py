@@ -18,6 +18,7 @@ from jax_ascend_ops._programs import (
     deferred,
     graph,
     loops,
+    merging,
     regions,
     saturation,
     sharing,
@@ -34,12 +35,12 @@ def steps(
 
     `usual` gives the step of an equation that is not replaced, from the use of its own results.
     """
-    uses = saturation.uses(program, use)
+    uses, left = saturation.uses(program, use), merging.merged(program, policy.mode)
     plan: dict[JaxprEqn, Step] = {}
     kernels = {}
     for eqn in program.eqns:
         later = saturation.of(eqn, uses)
-        if (operator := policy.operator_for(eqn)) and policy.replaces(eqn):
+        if (operator := policy.operator_for(eqn)) and policy.replaces(eqn) and eqn not in left:
             kernels[eqn] = operator
             if later is Use.COMPLEMENT:
                 operator = saturation.with_cancelling_slope(operator)

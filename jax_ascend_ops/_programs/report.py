@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jax_ascend_ops._programs import elementwise, graph, source_lines
+from jax_ascend_ops._programs import elementwise, graph, merging, source_lines
 from jax_ascend_ops._programs.policy import Policy
 
 _REPLACED, _LEFT, _INEXACT = "replaced", "left: ", "inexact: we have no such operator"
@@ -71,10 +71,11 @@ def of(jaxpr: Jaxpr, policy: Policy) -> Substitutions:
 def _sites(jaxpr: Jaxpr, policy: Policy, closed: str | None, caller: Any) -> Iterator[Site]:
     """`closed` is why nothing here is replaced, and `caller` the traceback to blame, if any."""
     program = graph.flattened(jaxpr, lambda eqn: not policy.why_closed(eqn), lambda _: False)
+    merged = dict.fromkeys(merging.merged(program, policy.mode), merging.REASON)
     for eqn in program.eqns:
         traceback = caller or eqn.source_info.traceback
         if operator := policy.operator_for(eqn):
-            reason = closed or policy.why_left(eqn)
+            reason = closed or policy.why_left(eqn) or merged.get(eqn)
             yield Site(operator.name, _LEFT + reason if reason else _REPLACED, *_line(traceback))
         elif _is_inexact(eqn):
             yield Site(eqn.primitive.name, _INEXACT, *_line(traceback))

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 
+from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._core.definition import Operator
@@ -24,7 +25,7 @@ class Use(enum.IntEnum):
 
 
 _SUMS = frozenset({"add", "add_any", "sub", "one_minus_square", "fma", "fmuladd"})
-_DIVIDING = frozenset({"log", "log2", "pow", "sqrt", "rsqrt", "cbrt", "lgamma", "digamma"})
+_DIVIDING = frozenset({"div", "log", "log2", "pow", "sqrt", "rsqrt", "cbrt", "lgamma", "digamma"})
 _DIVIDING_BY_COMPLEMENT = frozenset({"log1p", "log2p1", "atanh", "asin", "acos", "erf_inv"})
 _MOVES = """broadcast_in_dim concatenate dynamic_slice dynamic_update_slice gather pad reduce_max
     reduce_min reduce_prod cumprod rev slice split stack transpose optimization_barrier"""
@@ -35,10 +36,12 @@ def uses(program: Graph, of_results: Use) -> dict[Var, Use]:
     """The most sensitive use of each variable, given that of the program's results."""
     found = dict.fromkeys(graph.variables(program.results), of_results)
     for eqn in reversed(program.live):
-        later = of(eqn, found)
+        use = _use_by(eqn, of(eqn, found))
+        # Of a quotient's operands, only the second is divided by.
+        first = of(eqn, found) if eqn.primitive is lax.div_p else use
         for i, var in enumerate(eqn.invars):
             if isinstance(var, Var):
-                found[var] = max(found.get(var, Use.PLAIN), _use_by(eqn, i, later))
+                found[var] = max(found.get(var, Use.PLAIN), use if i else first)
     return found
 
 
@@ -47,12 +50,12 @@ def of(eqn: JaxprEqn, found: dict[Var, Use]) -> Use:
     return max((found.get(var, Use.PLAIN) for var in eqn.outvars), default=Use.PLAIN)
 
 
-def _use_by(eqn: JaxprEqn, operand: int, later: Use) -> Use:
+def _use_by(eqn: JaxprEqn, later: Use) -> Use:
     kernel = eqn.params.get("kernel")
     name = kernel.function.name if kernel else eqn.primitive.name
     if name in _DIVIDING_BY_COMPLEMENT or (name in _SUMS and later):
         return Use.COMPLEMENT
-    if name in _DIVIDING or (name == "div" and operand == 1) or eqn.params.get("y", 0) < 0:
+    if name in _DIVIDING or eqn.params.get("y", 0) < 0:
         return Use.DIVISOR
     if name in _PASSING:
         return later

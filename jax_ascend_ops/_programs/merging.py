@@ -1,0 +1,46 @@
+"""Finds the exponentials that an older XLA would merge with their neighbours.
+
+It turns log(exp(a)) into a, and exp(a) / exp(b) into exp(a - b). Such a program is then finite
+where its steps, one at a time, overflow. XLA cannot see into our kernels, so these stay its own.
+"""
+
+from collections.abc import Iterator
+
+from jax.extend.core import JaxprEqn, Var
+
+from jax_ascend_ops._arithmetic import jax_features
+from jax_ascend_ops._arithmetic.jaxprs import Atom
+from jax_ascend_ops._core import modes
+from jax_ascend_ops._programs import graph
+from jax_ascend_ops._programs.graph import Graph
+
+REASON = "this version of XLA merges it with its neighbour, which avoids an overflow"
+
+_EXPONENTIALS = ("exp", "exp2")
+# For each primitive, those that it merges with if they give its first operand.
+_AFTER = {"log": (*_EXPONENTIALS, "pow"), "pow": _EXPONENTIALS}
+
+
+def merged(program: Graph, mode: modes.Mode) -> set[JaxprEqn]:
+    """The equations to leave to XLA. Correct rounding leaves none, as it promises every bit."""
+    if not jax_features.MERGES_EXPONENTIALS or mode == modes.ROUNDED:
+        return set()
+    return {member for eqn in program.live for member in _group(program, eqn)}
+
+
+def _group(program: Graph, eqn: JaxprEqn) -> Iterator[JaxprEqn]:
+    name = eqn.primitive.name
+    if name in _AFTER:
+        first = _source(program, eqn.invars[0])
+        while first and first.primitive.name in graph.RESHAPES | {"broadcast_in_dim"}:
+            first = _source(program, first.invars[0])
+        if first and first.primitive.name in _AFTER[name]:
+            yield from (first, eqn)
+    elif name in ("mul", "div") and len(set(map(graph.shape_of, eqn.invars))) == 1:
+        sources = {_source(program, x) for x in eqn.invars}
+        found = [each for each in sources if each and each.primitive.name in _EXPONENTIALS]
+        yield from found if len(found) == 2 else ()
+
+
+def _source(program: Graph, atom: Atom) -> JaxprEqn | None:
+    return program.source.get(atom) if isinstance(atom, Var) else None
