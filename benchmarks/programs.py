@@ -160,10 +160,22 @@ def logistic_regression(size):
     return jax.hessian(loss), arguments
 
 
-# Their operators stand inside `jax.nn`, so they take no `m`. Each computes the derivative named.
+def periodic_box(size):
+    """The distance between each two particles, by the nearest of their periodic images."""
+    side = 3.7
+
+    def distances(points):
+        offsets = (points[:, :, None] - points[:, None, :] + side / 2) % side - side / 2
+        return jnp.sqrt(offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2)
+
+    return distances, (_normal(0, 3, int(512 * size**0.5), scale=5),)
+
+
+# Their operators stand inside `jax.nn` or `%`, so they take no `m`. Each computes what is named.
 LIBRARY_PROGRAMS = {
     "transformer": ("training step", transformer),
     "logistic_regression": ("Hessian", logistic_regression),
+    "periodic_box": ("distances", periodic_box),
 }
 
 

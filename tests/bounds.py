@@ -44,7 +44,9 @@ _SINCOS_PRODUCT = {
 }
 _EXCEPTIONS = {
     "atan2": _TWO_OPERANDS,
+    "fmod": _EXACT,
     "pow": _TWO_OPERANDS,
+    "remainder": _EXACT,
     "sincos_product": _SINCOS_PRODUCT,
     "square": _EXACT,
     "trunc": _EXACT,

@@ -92,11 +92,13 @@ class GenerateTest(CommandTest):
 
     @parameterized.product(name=EXACT, dtype=["int8", "uint8", "int32", "int64", "uint64"])
     def test_integers_wrap(self, name, dtype):
-        (x,), (golden,), _ = self.generate(f"{name} 200", dtype)
+        xs, (golden,), _ = self.generate(f"{name} 200", dtype)
         info = np.iinfo(dtype)
-        self.assertContainsSubset([info.min, info.max], x.tolist())
+        self.assertContainsSubset([info.min, info.max], xs[0].tolist())
         context = gmpy2.context(precision=200)
-        true = [references.precise_results(name, context, gmpy2.mpfr(n, 64))[0] for n in x.tolist()]
+        rows = zip(*([gmpy2.mpfr(n, 64) for n in x.tolist()] for x in xs), strict=True)
+        true = [references.precise_results(name, context, *row)[0] for row in rows]
+        true = [0 if gmpy2.is_nan(n) else n for n in true]  # A remainder by zero.
         wrapped = [(int(n) - info.min) % 2**info.bits + info.min for n in true]
         self.assertEqual(golden.tolist(), wrapped)
 

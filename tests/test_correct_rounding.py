@@ -151,7 +151,9 @@ class RefusalTest(parameterized.TestCase):
         with self.assertRaisesRegex(ValueError, f"TPU.*{OTHERS}"):
             support.exported_text(operator, "tpu", support.shaped(8))
 
-    @parameterized.parameters(*(name for name in _table.OPERATORS if name not in _table.UNARY))
+    @parameterized.parameters(
+        *(n for n, op in _table.OPERATORS.items() if op.arity > 1 and not op.exact)
+    )
     def test_two_arguments(self, name):
         with self.assertRaisesRegex(ValueError, f"{name}.*more than one argument; {OTHERS}"):
             support.operator(name, MODE)(np.float32(1), np.float32(2))

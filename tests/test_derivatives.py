@@ -18,7 +18,7 @@ from jax_ascend_ops._testing.sweeps import inputs
 from tests import bounds, support
 
 
-def exact_derivative(context, name, point, operands):
+def exact_derivative(context, name, point, operands, halvings):
     """Each result's derivative along `operands` in turn, by central differences in MPFR."""
     if not operands:
         return references.precise_results(name, context, *point)
@@ -26,9 +26,9 @@ def exact_derivative(context, name, point, operands):
     with gmpy2.context(context):
         x = gmpy2.mpfr(point[i])
         scale = abs(x) if name in support.PAIRED else min(abs(x), gmpy2.mpfr(1))
-        step = gmpy2.mul_2exp(scale or gmpy2.mpfr(1), -120)
+        step = gmpy2.mul_2exp(scale or gmpy2.mpfr(1), -halvings)
         above, below = (
-            exact_derivative(context, name, [*point[:i], at, *point[i + 1 :]], others)
+            exact_derivative(context, name, [*point[:i], at, *point[i + 1 :]], others, halvings)
             for at in (x + step, x - step)
         )
         return [(gmpy2.mpfr(a) - b) / (2 * step) for a, b in zip(above, below, strict=True)]
@@ -37,10 +37,13 @@ def exact_derivative(context, name, point, operands):
 def exact_pairs(name, xs, operands):
     """For each result, that derivative at every point, as (high, low)."""
     # Enough for a difference quotient to resolve a slope at the bottom of the type's range.
-    precision = 2 * int(jnp.finfo(xs[0].dtype).maxexp) + 130 * len(operands) + 100
-    context = gmpy2.context(precision=precision)
+    span, operator = 2 * int(jnp.finfo(xs[0].dtype).maxexp), support.OPERATORS[name]
+    # A remainder jumps each time that its quotient does, however large that is.
+    halvings = 120 + span * (operator.exact and operator.arity > 1)
+    context = gmpy2.context(precision=span + (halvings + 10) * len(operands) + 100)
     points = zip(*(x.astype(float).tolist() for x in xs), strict=True)
-    for values in zip(*(exact_derivative(context, name, p, operands) for p in points), strict=True):
+    found = (exact_derivative(context, name, point, operands, halvings) for point in points)
+    for values in zip(*found, strict=True):
         high = np.array(list(map(float, values)))
         low = [float(v - h) if np.isfinite(h) else 0 for v, h in zip(values, high, strict=True)]
         yield high, np.array(low)
@@ -110,6 +113,8 @@ class FirstDerivativeTest(parameterized.TestCase):
     def test_within_the_bound_in_each_of_two_operands(self, name, dtype):
         xs, tiny = np.array(inputs.operands(name, 1200, dtype)), np.finfo(dtype).tiny
         inside = (np.isfinite(xs) & (np.abs(xs) >= tiny)).all(0) & (np.abs(xs[1]) < 1e20)
+        if support.OPERATORS[name].exact:  # There is no slope at a jump.
+            inside[inside] = np.fmod(*xs[:, inside]) != 0
         xs = list(xs[:, inside & (xs[0] > support.OPERATORS[name].domain[0])][:, ::2])
         for i in range(2):
             (exact,) = exact_pairs(name, xs, [i])

@@ -93,6 +93,8 @@ class ExportTest(parameterized.TestCase):
             ("rocm", "high_performance", ["float32"]),
             ("cpu", "portable", ["bfloat16"]),
         ]:
+            if platform == "cpu" and mode not in operator.modes and not operator.trivial:
+                continue
             fn = support.operator(name, mode)
 
             def everything(xs, fn=fn):

@@ -75,8 +75,8 @@ class Configuration:
         """The measurements that this configuration makes of an operator."""
         operator = _table.OPERATORS[name]
         columns: list[str] = list(operator.modes_for(dtype))
-        if self.on_cpu and dtype == "float32" and not operator.exact:
-            columns += [mode + ACCELERATOR for mode in modes.GENERAL_MODES]
+        if self.on_cpu and dtype == "float32" and not operator.trivial:
+            columns += [mode + ACCELERATOR for mode in columns if mode != modes.ROUNDED]
             # Where jax has no `fma`, a GPU runs the very kernel that a CPU without one does.
             if modes.ROUNDED in operator.modes and jax_features.HAS_FMA and not self.max_isa:
                 columns.append(modes.ROUNDED + ACCELERATOR)

@@ -129,7 +129,7 @@ class Function:
       integer_formula: Takes integer arrays, where the result is an integer too.
       complex_formula: Takes an arithmetic and two components, and gives two.
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
-      exact: Whether the formula rounds at most once in the operand's own type, and has no modes.
+      exact: Whether the result is rounded at most once in every type, so that it has no modes.
     """
 
     name: str
@@ -155,6 +155,11 @@ class Function:
     @property
     def arity(self) -> int:
         return len(self.partials)
+
+    @property
+    def trivial(self) -> bool:
+        """Whether its formula is a few operations in the operands' own type, with no arithmetic."""
+        return self.exact and not self.rounds_itself
 
     @property
     def results(self) -> tuple[Function, ...]:

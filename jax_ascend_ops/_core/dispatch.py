@@ -82,9 +82,9 @@ class Kernel:
         if self.mode == modes.ROUNDED and platform not in ("cpu", "gpu"):
             raise modes.refusal(f"{self.function.name} on a TPU, only on a CPU or a GPU")
 
-    def is_exact(self, dtype: np.dtype) -> bool:
+    def is_trivial(self, dtype: np.dtype) -> bool:
         """Whether it is a few operations in the operands' own type, with no arithmetic."""
-        return self.function.exact or not jnp.issubdtype(dtype, jnp.inexact)
+        return self.function.trivial or not jnp.issubdtype(dtype, jnp.inexact)
 
     def run_quickly(self, platform: Platform, *scalars: Array, fused: bool) -> Sequence[Array]:
         """`run` for a CPU or a GPU, which have quicker ways with one narrow operand."""
@@ -116,7 +116,7 @@ class Kernel:
         """
         function, x = self.function, operands[0]
         is_complex = jnp.issubdtype(x.dtype, jnp.complexfloating)
-        if self.is_exact(x.dtype):
+        if self.is_trivial(x.dtype):
             with jax.enable_x64(any(map(promotion.has_64_bits, operands))):
                 if is_complex:
                     return [self._complex(function, F32_IN_F64, x)]

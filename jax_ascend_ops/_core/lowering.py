@@ -114,7 +114,7 @@ def kept_rounded(arrays: Sequence[Array]) -> list[Array]:
 def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Array]:
     """The kernel's results, one map for each. LLVM merges what maps in one loop share."""
     dtypes, count = [x.dtype for x in operands], len(kernel.function.results)
-    if kernel.is_exact(dtypes[0]):
+    if kernel.is_trivial(dtypes[0]):
         return kernel.run(platform, *operands)
     if not jax_features.HAS_MAP:
         return kept_rounded(kernel.run(platform, *operands))
@@ -162,7 +162,7 @@ def _splits_badly(shape: tuple[Any, ...]) -> bool:
 def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
     """`as_maps`, with barriers where they pay. Operands that may be `sharded` keep their shape."""
     x = operands[0]
-    if not jax_features.KEEPS_BARRIERS or kernel.is_exact(x.dtype) or not isinstance(x.size, int):
+    if not jax_features.KEEPS_BARRIERS or kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
         return as_maps(kernel, "cpu", *operands)
     if not sharded and _splits_badly(x.shape):
         flat = lax.optimization_barrier([operand.ravel() for operand in operands])

@@ -18,11 +18,12 @@ from jax_ascend_ops._operators.hyperbolic import cosh, sinh
 from jax_ascend_ops._operators.inverse_circular import acos, asin
 from jax_ascend_ops._operators.inverse_hyperbolic import acosh, asinh, atanh
 from jax_ascend_ops._operators.logarithms import log, log1p, log2
+from jax_ascend_ops._operators.remainders import fmod, remainder
 
 # As most `jnp` code spells them.
 arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
 arccosh, arcsinh, arctanh = acosh, asinh, atanh
-power = pow
+mod, power = remainder, pow
 
 __all__ = [
     "acos",
@@ -47,13 +48,16 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "fmod",
     "gelu",
     "log",
     "log1p",
     "log2",
     "log_sigmoid",
+    "mod",
     "pow",
     "power",
+    "remainder",
     "sigmoid",
     "silu",
     "sin",

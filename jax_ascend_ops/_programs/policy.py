@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal, primitives
@@ -32,7 +33,7 @@ _ENTERED_BY_NAME = {"shard_map", graph.DEFERRED, *interpreter.UPGRADED}
 
 
 def _offered() -> dict[str, Operator]:
-    return {name: op for name, op in _table.OPERATORS.items() if op.stands_for and not op.exact}
+    return {name: op for name, op in _table.OPERATORS.items() if op.stands_for}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,10 @@ class Policy:
 
     def operator_for(self, eqn: JaxprEqn) -> Operator | None:
         """Our operator for this equation's function, whether or not it will be used."""
-        return self._by_primitive.get(eqn.primitive)
+        operator = self._by_primitive.get(eqn.primitive)
+        if operator and jnp.issubdtype(graph.type_of(eqn.invars[0]).dtype, jnp.inexact):
+            return operator
+        return None
 
     def replaces(self, eqn: JaxprEqn) -> bool:
         return self.operator_for(eqn) is not None and self.why_left(eqn) is None
@@ -89,7 +93,7 @@ class Policy:
 def refusal(operator: Operator, mode: Mode, *dtypes: np.dtype) -> str | None:
     """Why an operator cannot be called in this mode on these dtypes, or None if it can."""
     dtype = dtypes[0]
-    if mode not in operator.modes:
+    if mode not in operator.modes and not operator.exact:
         return f"not offered in {mode!r}"
     if dtype.kind == "c" and not operator.takes_complex:
         return f"not offered for {dtype}"

@@ -73,11 +73,12 @@ def as_truth(golden: np.ndarray) -> Truth:
     return ulp.Exact(ulp.widen(golden), np.zeros(golden.size))
 
 
+@np.errstate(divide="ignore", over="ignore")
 def _wrapped(facts: catalog.FunctionFacts, *operands: np.ndarray) -> np.ndarray:
     """An exact function of integers, modulo the size of their type."""
     dtype = operands[0].dtype
     if facts.screen and (result := facts.screen(*operands)).dtype == dtype:
-        return result  # NumPy's integer arithmetic is exact, and wraps.
+        return result  # NumPy's integer arithmetic is exact, wraps, and gives 0 for x % 0.
     gmpy2 = extras.require("gmpy2", "the precise reference")
     context = gmpy2.context(precision=_INTEGER_BITS)
     rows = zip(*(x.tolist() for x in operands), strict=True)

@@ -1,4 +1,4 @@
-"""References for atan2 and pow, and the pairs of operands that try them hardest."""
+"""References for functions of two operands, and the pairs that try them hardest."""
 
 import math
 from typing import Any
@@ -35,6 +35,33 @@ def _hard_powers(rng: np.random.Generator, count: int, info: Any) -> Any:
     return np.concatenate([x, whole[0]]), np.concatenate([e, whole[1]])
 
 
+def _hard_divisions(rng: np.random.Generator, count: int, info: Any) -> Any:
+    """Dividends beside a multiple of half the divisor, and the longest divisions."""
+    y = _anywhere(rng, count, info).astype(info.dtype).astype(np.float64)
+    multiple = np.round(np.ldexp(rng.random(count), rng.integers(1, info.nmant + 4, count))) / 2
+    near = y * multiple * (1 + float(info.eps) * rng.integers(-2, 3, count))
+    steps = rng.integers(0, 4, (2, count)) * float(info.eps)
+    ends = np.where(rng.random((2, count)) < 0.5, 1 + steps, 2 - float(info.eps) - steps)
+    high = info.maxexp - rng.integers(1, 40, count)
+    low = info.minexp + rng.integers(-info.nmant, 9, count)
+    x = np.concatenate([near, np.ldexp(ends[0], high), np.ldexp(rng.uniform(1, 2, count), high)])
+    y = np.concatenate([y, *[np.ldexp(ends[1], low)] * 2])
+    return np.array([x, y]) * rng.choice([-1, 1], (2, x.size))
+
+
+def _remainder(m: Any, x: Any, y: Any) -> Any:
+    rest = m.fmod(x, y)
+    if rest == 0:
+        return math.copysign(0, y)
+    return rest if (rest < 0) == (y < 0) else m.add(rest, y)
+
+
+def _quick_remainder(x: Any, y: Any) -> Any:
+    """A tiny x of the other sign leaves a little less than y, which may be in the binade below."""
+    rest = np.remainder(x, y)
+    return np.where(np.isfinite(y), under(rest, y), rest) if y.dtype.kind == "f" else rest
+
+
 def _quick_angle(y: Any, x: Any) -> Any:
     angle = np.arctan2(y, x)
     return np.where((x > 0) & (np.abs(angle) < TINY), under(angle, y / x), angle)
@@ -48,6 +75,8 @@ def _quick_power(x: Any, e: Any) -> Any:
 
 FUNCTION_FACTS: dict[str, FunctionFacts] = {
     "atan2": FunctionFacts(lambda m, y, x: m.atan2(y, x), _quick_angle, hard_pairs=_hard_angles),
+    "fmod": FunctionFacts(lambda m, x, y: m.fmod(x, y), np.fmod, hard_pairs=_hard_divisions),
+    "remainder": FunctionFacts(_remainder, _quick_remainder, hard_pairs=_hard_divisions),
     "pow": FunctionFacts(
         lambda m, x, e: m.pow(m.plus(x), e), _quick_power, hard_pairs=_hard_powers
     ),
