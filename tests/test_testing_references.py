@@ -17,6 +17,8 @@ NAMES = [name for name, operator in _table.UNARY.items() if not operator.parts]
 IN_MPMATH = {  # Where it has no function of the same name.
     "square": lambda x: x * x,
     "trunc": lambda x: mpmath.mpf(int(x)),
+    "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
+    "rsqrt": lambda x: 1 / mpmath.sqrt(x),
     "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
     "log_sigmoid": lambda x: -mpmath.log1p(mpmath.exp(-x)),
     "silu": lambda x: x * mpmath.sigmoid(x),

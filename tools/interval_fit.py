@@ -136,6 +136,8 @@ def _attempt(model, cases, slopes, generator):
 
 def fitted(model, cases):
     """The best coefficients found, and the cases that they still get wrong."""
+    if not model.start.size:  # The formula has no fitted polynomial.
+        return model.start, cases[model.failures(cases, model.start[None], 512)]
     slopes, attempts = model.slopes(cases), []
     for seed in range(_ATTEMPTS):
         attempts.append(_attempt(model, cases, slopes, np.random.default_rng(seed)))

@@ -19,6 +19,7 @@ from jax_ascend_ops._operators.inverse_circular import acos, asin
 from jax_ascend_ops._operators.inverse_hyperbolic import acosh, asinh, atanh
 from jax_ascend_ops._operators.logarithms import log, log1p, log2
 from jax_ascend_ops._operators.remainders import fmod, remainder
+from jax_ascend_ops._operators.roots import cbrt, rsqrt
 
 # As most `jnp` code spells them.
 arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
@@ -40,6 +41,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "cbrt",
     "cos",
     "cosh",
     "cospi",
@@ -58,6 +60,7 @@ __all__ = [
     "pow",
     "power",
     "remainder",
+    "rsqrt",
     "sigmoid",
     "silu",
     "sin",

@@ -5,6 +5,7 @@ from typing import Any
 
 from jax_ascend_ops._testing.references.catalog import (
     activations,
+    algebraic,
     exponential,
     trigonometric,
     two_operands,
@@ -30,6 +31,7 @@ __all__ = [
 FUNCTION_FACTS = (
     trigonometric.FUNCTION_FACTS
     | exponential.FUNCTION_FACTS
+    | algebraic.FUNCTION_FACTS
     | activations.FUNCTION_FACTS
     | two_operands.FUNCTION_FACTS
 )
