@@ -160,16 +160,16 @@ class NewOperatorTest(absltest.TestCase):
 
     def setUp(self):
         super().setUp()
-        row = dataclasses.replace(support.OPERATORS["sin"], name="toy", stands_for=lax.cbrt_p)
+        row = dataclasses.replace(support.OPERATORS["sin"], name="toy", stands_for=lax.bessel_i0e_p)
         self.enter_context(mock.patch.dict(_table.OPERATORS, toy=row))
 
     def test_it_is_put_in(self):
-        wrapped = ops.substitute(lax.cbrt, only=["toy"])
+        wrapped = ops.substitute(lax.bessel_i0e, only=["toy"])
         self.assertEqual(programs.ours(wrapped, X), {"toy:high_precision"})
 
     def test_what_it_refuses_is_left(self):
         with mock.patch.object(calls, "call", side_effect=TypeError("refused")):
-            left = ops.substitutions(lax.cbrt, X).left
+            left = ops.substitutions(lax.bessel_i0e, X).left
         self.assertEqual(left, {"toy": {"not offered for float32 in 'high_precision'": 1}})
 
 
