@@ -63,7 +63,12 @@ def jnp_peer(name):
     composed = {
         "sincos": lambda x: (jnp.sin(x), jnp.cos(x)),
         "sincos_product": lambda a, b: (jnp.sin(a * b), jnp.cos(a * b)),
+        "log_cosh": lambda x: jnp.log(jnp.cosh(x)),
         "sinpi": lambda x: jnp.sin(jnp.pi * x),
         "cospi": lambda x: jnp.cos(jnp.pi * x),
     }
+    if name == "log_ndtr":  # JAX refuses 16 bits.
+        return lambda x: peers.peer(name)(x.astype(jnp.promote_types(x.dtype, "f4"))).astype(
+            x.dtype
+        )
     return peers.peer(name) or composed[name]

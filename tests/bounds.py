@@ -29,6 +29,12 @@ _TWO_OPERANDS = _USUAL | {
     ("high_precision", "narrow"): (0.5, 0.501),
     ("portable", "narrow"): (0.501, 0.501),
 }
+_WIDER = {
+    ("high_precision", "float32"): (1.0, 2.0),
+    ("high_precision", "float64"): (3.5, 3.5),
+    ("portable", "float32"): (2.0, 2.0),
+    ("portable", "float64"): (3.5, 3.5),
+}
 _EXACT = _USUAL | {(mode, width): (0.5, 0.5) for mode, width in _USUAL if width != "complex"}
 # These are absolute errors.
 _SINCOS_PRODUCT = {
@@ -44,12 +50,27 @@ _SINCOS_PRODUCT = {
 }
 _EXCEPTIONS = {
     "atan2": _TWO_OPERANDS,
+    "betaln": _TWO_OPERANDS | _WIDER,
+    "digamma": _USUAL | _WIDER,
     "fmod": _EXACT,
+    "gamma": _USUAL | _WIDER,
+    "lgamma": _USUAL | _WIDER,
+    "log_ndtr": _USUAL | _WIDER,
+    "logaddexp": _TWO_OPERANDS | _WIDER,
     "pow": _TWO_OPERANDS,
     "remainder": _EXACT,
     "sincos_product": _SINCOS_PRODUCT,
     "square": _EXACT,
+    "trigamma": _USUAL | _WIDER,
     "trunc": _EXACT,
+}
+# Where terms cancel, the unit of a result below the floor is an ULP of the floor.
+FLOOR = 2.0**-10
+CANCELS = {
+    "betaln": "anywhere",
+    "digamma": "below zero",
+    "lgamma": "below zero",
+    "logaddexp": "anywhere",
 }
 _DERIVATIVES = {
     "high_precision": 4.0,

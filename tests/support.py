@@ -16,6 +16,7 @@ from tools import proof_records
 OPERATORS = _table.OPERATORS
 ALL = list(_table.UNARY)
 ROUNDING = [name for name in ALL if not OPERATORS[name].exact]
+ROUNDABLE = list(_table.ROUNDABLE)
 SINGLE_VALUED = [name for name in ROUNDING if not OPERATORS[name].parts]
 PAIRED = [name for name in _table.IN_ULP if name not in ALL]
 COMPLEX = [name for name in ALL if OPERATORS[name].takes_complex]
@@ -84,6 +85,14 @@ def in_domain(name, size=64, dtype=np.float32):
     x = np.random.default_rng(1).uniform(-0.9, 0.9, size)
     low = OPERATORS[name].domain[0]
     return (x + low + 1.5 if low >= 0 else x).astype(dtype)
+
+
+def at_a_pole(name, x):
+    """Where the operator's definition says that it has a pole."""
+    poles = OPERATORS[name].poles
+    with np.errstate(invalid="ignore"):
+        x = x.astype(np.float64)
+        return np.isin(x, poles) | (OPERATORS[name].poles_repeat and (x < poles[0]) & (x % 1 == 0))
 
 
 def bit_patterns(x):

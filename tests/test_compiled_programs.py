@@ -35,7 +35,7 @@ class LoneCallTest(parameterized.TestCase):
     @parameterized.product(name=support.ALL, dtype=["bfloat16", "float32", "float64"])
     def test_one_loop_and_no_temporary(self, name, dtype):
         others = ["high_performance", "correctly_rounded"] if dtype == "float32" else []
-        for mode in ["high_precision", *others]:
+        for mode in {"high_precision", *others}.intersection(support.OPERATORS[name].modes):
             with jax.enable_x64(dtype == "float64"):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)

@@ -115,6 +115,7 @@ class PlacementTest(parameterized.TestCase):
     @parameterized.parameters(*support.ALL)
     def test_debug_nans_is_not_tripped(self, name):
         x = np.clip(np.float32([0, 1e-40, 0.5, -1, 3e38]), *support.OPERATORS[name].domain)
+        x = x[~support.at_a_pole(name, x)]
         with jax.debug_nans(True), jax.disable_jit():
             self.assertFalse(np.isnan(support.operator(name)(x)).any())
 

@@ -59,7 +59,7 @@ def assert_rounded(name, x, results):
 
 
 class RoundingTest(parameterized.TestCase):
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_the_hardest_inputs_however_they_are_compiled(self, name):
         operator, hard = support.operator(name, MODE), hardest(name)
         x = np.concatenate([hard, low_inputs()])
@@ -77,7 +77,7 @@ class RoundingTest(parameterized.TestCase):
             normal = (abs(y) > 2.0**-126) & (abs(hard) > 2.0**-126)
             np.testing.assert_array_equal(np.asarray(got)[normal], y[normal])
 
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_on_a_model_of_a_gpu(self, name):
         """It keeps subnormals, fuses what it likes, and has other bits in its NaN."""
         kernel = Kernel(support.OPERATORS[name], MODE)
@@ -88,7 +88,7 @@ class RoundingTest(parameterized.TestCase):
         for fuse in emulator.compilers(8):
             assert_rounded(name, x, program(x, fuse))
 
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_every_float_of_8_bits_or_fewer(self, name):
         arrays = [inputs.every_value(dtype) for dtype in SMALL_TYPES]
         results = jax.jit(lambda arrays: list(map(support.operator(name, MODE), arrays)))(arrays)
@@ -107,7 +107,7 @@ class RoundingTest(parameterized.TestCase):
             if stored:
                 assert_rounded("sincos", x, stored)
 
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_in_a_chips_blocks_and_beside_a_derivative(self, name):
         x = np.resize(hardest(name), 3000)
         operator = support.operator(name, MODE, soc="Ascend310P1")
@@ -134,7 +134,7 @@ class RoundingTest(parameterized.TestCase):
         y = support.operator(name, MODE)(np.float32(x))
         self.assertEqual(support.bit_patterns(y), word)
 
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_a_gpu_gets_nothing_that_it_would_round_in_its_own_way(self, name):
         text = support.exported_text(support.operator(name, MODE), "cuda", support.shaped(8))
         self.assertNotRegex(text, r"stablehlo\.(divide|sqrt) .*f32")
@@ -142,7 +142,7 @@ class RoundingTest(parameterized.TestCase):
 
 
 class RefusalTest(parameterized.TestCase):
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_wide_and_complex_types_and_a_tpu(self, name):
         operator = support.operator(name, MODE)
         for dtype in ["float64"] + ["complex64"] * (name in support.COMPLEX):
@@ -157,6 +157,11 @@ class RefusalTest(parameterized.TestCase):
     def test_two_arguments(self, name):
         with self.assertRaisesRegex(ValueError, f"{name}.*more than one argument; {OTHERS}"):
             support.operator(name, MODE)(np.float32(1), np.float32(2))
+
+    @parameterized.parameters(*sorted({*support.ROUNDING} - {*support.ROUNDABLE}))
+    def test_an_operator_without_such_a_kernel(self, name):
+        with self.assertRaisesRegex(ValueError, f"{name}, which has no such kernel; {OTHERS}"):
+            support.operator(name, MODE)(np.float32(1))
 
     def test_a_rotary_table(self):
         with self.assertRaisesRegex(ValueError, OTHERS):

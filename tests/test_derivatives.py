@@ -78,7 +78,7 @@ def hard_arguments(name, dtype):
     x = np.concatenate([1 - steps, 1 + steps, spread, tails, rng.uniform(0, 3, 300)])
     x = (x * rng.choice([-1, 1], x.size)).astype(dtype)[:: 3 if dtype == "float64" else 1]
     low, high = _table.OPERATORS[name].domain
-    return x[(x > low) & (x < high)]
+    return x[(x > low) & (x < high) & ~support.at_a_pole(name, x)]
 
 
 class FirstDerivativeTest(parameterized.TestCase):
@@ -115,6 +115,8 @@ class FirstDerivativeTest(parameterized.TestCase):
         inside = (np.isfinite(xs) & (np.abs(xs) >= tiny)).all(0) & (np.abs(xs[1]) < 1e20)
         if support.OPERATORS[name].exact:  # There is no slope at a jump.
             inside[inside] = np.fmod(*xs[:, inside]) != 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            inside &= ~support.at_a_pole(name, np.array([*xs, xs.sum(0)])).any(0)
         xs = list(xs[:, inside & (xs[0] > support.OPERATORS[name].domain[0])][:, ::2])
         for i in range(2):
             (exact,) = exact_pairs(name, xs, [i])
@@ -216,7 +218,7 @@ class HigherDerivativeTest(parameterized.TestCase):
         """Its intermediates would overflow a type whose largest number is 448."""
         low, high = support.OPERATORS[name].domain
         x = np.array([-22, -6, -0.75, 0.625, 1.5, 6, 22])
-        x = x[(low < x) & (x < high)].astype(jnp.float8_e4m3fn)
+        x = x[(low < x) & (x < high) & ~support.at_a_pole(name, x)].astype(jnp.float8_e4m3fn)
         ((exact, _),) = exact_pairs(name, [x.astype(np.float32)], [0, 0])
         got = jax.jit(forward_derivative(forward_derivative(support.operator(name))))(x)
         held = abs(exact) < 400

@@ -48,7 +48,8 @@ def misrounded_on_a_model(name, mode, dtype):
 class RoundingTest(parameterized.TestCase):
     @parameterized.product(name=support.ROUNDING, dtype=DTYPES)
     def test_on_a_model_of_any_device(self, name, dtype):
-        self.assertEmpty(misrounded_on_a_model(name, modes.ROUNDED, dtype))
+        strictest = modes.ROUNDED if name in support.ROUNDABLE else modes.DEFAULT_MODE
+        self.assertEmpty(misrounded_on_a_model(name, strictest, dtype))
         if (name, dtype) in SHORT and SHORT[name, dtype].flushes:
             self.assertEmpty(misrounded_on_a_model(name, modes.DEFAULT_MODE, dtype))
 

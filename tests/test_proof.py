@@ -57,7 +57,7 @@ class PublishedTest(parameterized.TestCase):
         ]
         self.assertNotEmpty(complete, "run make accuracy")
 
-    @parameterized.parameters(*support.ROUNDING)
+    @parameterized.parameters(*support.ROUNDABLE)
     def test_correct_rounding_is_proven_on_both_versions_with_and_without_fma(self, name):
         cpus = [each for each in PUBLISHED if each.on_cpu]
         self.assertCountEqual([each.max_isa for each in cpus], [None, None, "AVX", "AVX"])

@@ -12,6 +12,7 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.references import catalog, ulp
 from jax_ascend_ops._testing.sweeps import inputs
+from tests import support
 
 NAMES = [name for name, operator in _table.UNARY.items() if not operator.parts]
 IN_MPMATH = {  # Where it has no function of the same name.
@@ -23,6 +24,13 @@ IN_MPMATH = {  # Where it has no function of the same name.
     "log_sigmoid": lambda x: -mpmath.log1p(mpmath.exp(-x)),
     "silu": lambda x: x * mpmath.sigmoid(x),
     "gelu": lambda x: x * mpmath.sigmoid(mpmath.sqrt(8 / mpmath.pi) * (x + x**3 * 44715 / 10**6)),
+    "lgamma": lambda x: mpmath.re(mpmath.loggamma(x)),
+    "trigamma": lambda x: (
+        mpmath.psi(1, x) if x > 0 else (mpmath.pi / mpmath.sinpi(x)) ** 2 - mpmath.psi(1, 1 - x)
+    ),
+    "log_cosh": lambda x: mpmath.log1p(2 * mpmath.sinh(x / 2) ** 2),
+    "log1mexp": lambda x: mpmath.log(-mpmath.expm1(-x)) if x < 1 else mpmath.log1p(-mpmath.exp(-x)),
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
     "gelu_erf": lambda x: x * mpmath.ncdf(x),
 }
 
@@ -44,7 +52,7 @@ class ReferencesTest(parameterized.TestCase):
             # Any value that overflows float32 will do, and any that it rounds to zero.
             far = (np.abs(exact.high) > 2.0**129) | (np.abs(exact.high) < 2.0**-160)
             np.testing.assert_array_equal(screened[far].astype("f4"), exact.high[far].astype("f4"))
-        screened, exact = screened[~far], ulp.Exact(exact.high[~far], exact.tail[~far])
+        screened, exact = screened[~far], exact.at(~far)
         np.testing.assert_allclose(screened, exact.high, rtol=error / 4)
         truth = ulp.rounded_to_odd(exact)
         numbers = np.isfinite(truth)
@@ -69,9 +77,7 @@ class ReferencesTest(parameterized.TestCase):
         for low, high, screen, negative, _ in reference.shortcuts:
             inside = (low <= np.abs(x)) & (np.abs(x) < high) & ((x < 0) | (not negative))
             with self.subTest(low=low, high=high), np.errstate(all="ignore"):
-                self.assert_screen_is_trustworthy(
-                    screen(x[inside]), ulp.Exact(exact.high[inside], exact.tail[inside]), error
-                )
+                self.assert_screen_is_trustworthy(screen(x[inside]), exact.at(inside), error)
 
     @parameterized.parameters(NAMES)
     def test_precise_values_agree_with_mpmath(self, name):
@@ -79,10 +85,11 @@ class ReferencesTest(parameterized.TestCase):
         x = (
             x[np.abs(x) < 2000] if catalog.FUNCTION_FACTS[name].reach < 1e4 else x
         )  # Both libraries overflow.
+        x = x[~support.at_a_pole(name, x)]
         exact = references.precise_values(references.resolve(name)[0], x)
         function = IN_MPMATH.get(name) or getattr(mpmath, name)
         with mpmath.workprec(300):
-            for value, high, tail in zip(x.tolist(), *exact, strict=True):
+            for value, high, tail in zip(x.tolist(), exact.high, exact.tail, strict=True):
                 true = function(mpmath.mpf(value))
                 if np.isinf(high):
                     self.assertEqual(float(true), high)

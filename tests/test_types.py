@@ -18,6 +18,7 @@ DTYPES = [
 
 
 ALIASES = ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "power"]
+ALIASES += ["gammaln", "mod"]
 OTHERS = ["blockwise", "inline", "rotary_table", "substitute", "substitutions", "tiling"]
 
 
@@ -136,7 +137,8 @@ class SurfaceTest(parameterized.TestCase):
 
     def test_an_alias_is_the_function_that_jnp_means_by_it(self):
         for alias in ALIASES:
-            name = alias.replace("arc", "a").replace("power", "pow")
+            name = {"gammaln": "lgamma", "mod": "remainder", "power": "pow"}.get(alias)
+            name = name or alias.replace("arc", "a")
             self.assertIs(getattr(ops, alias), getattr(ops, name))
 
     @parameterized.parameters(*support.ALL)

@@ -6,6 +6,7 @@ are fitted by `rational_fit`. Given the names of fits, it refits only those and 
 """
 
 import dataclasses
+import functools
 import hashlib
 import math
 import pathlib
@@ -14,6 +15,7 @@ import subprocess
 import sys
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 
 from jax_ascend_ops._arithmetic import fits  # The package declares its fits as it is imported.
@@ -23,7 +25,9 @@ TARGET = pathlib.Path(__file__).parents[1] / "jax_ascend_ops" / "_arithmetic" / 
 CACHE = TARGET.parents[2] / "build" / "sollya"
 INVERSE_PI_BITS = 1280  # The largest float64 exponent, and the 256 bits that follow it.
 LN2_BITS = 128
+CONSTANT_BITS = 188
 RATIONAL_SAMPLES = 400
+STAND_IN_TERMS = (12, 18, 27, 40, 60)
 # Fitting differentiates its function, which takes minutes for some. This stands in for it: its
 # Chebyshev interpolant, good to 100 bits or more. Accuracy is still measured against the function.
 INTERPOLANT = """
@@ -56,6 +60,8 @@ GRADES = {
     "half": Grade(32, 53, 53),
     "double": Grade(40, 53, 53),
     "double_pair": Grade(57, 78, 53),
+    "single_extended": Grade(39, 53, 53),
+    "double_extended": Grade(66, 106, 106),
 }
 
 
@@ -79,6 +85,28 @@ def number(text):
     return int(significand) * Fraction(2) ** int(exponent.strip("()") or 0)
 
 
+@functools.cache
+def expression(fit):
+    """The fit's function for Sollya. One that Sollya lacks becomes its Chebyshev interpolant."""
+    if isinstance(fit.function, str):
+        return fit.function
+    even = fit.start is None
+    with mpmath.workprec(400):
+        low, high = (0, fit.reach**2) if even else (fit.start, fit.reach)
+        inset = mpmath.ldexp(1, -100)  # A function may be 0/0 at an end, or in the middle.
+        span = [low + inset, high - 2 * inset]
+        function = functools.cache(lambda z: fit.function(mpmath, mpmath.sqrt(z) if even else z))
+        for terms in STAND_IN_TERMS:
+            polynomial, error = mpmath.chebyfit(function, span, terms, error=True)
+            if error < 2.0**-80 * abs(polynomial[-1]):
+                break
+        else:
+            raise SystemExit(f"no polynomial of {terms} terms can stand in for {fit.name}")
+        first, *others = (mpmath.nstr(c, 70) for c in polynomial)
+    variable = "x^2" if even else "x"
+    return functools.reduce(lambda total, c: f"({c} + {variable} * {total})", others, f"({first})")
+
+
 def fit_with(terms, fit, grade):
     """The coefficients of a fit with so many terms, and its accuracy in bits."""
     free = range(0 if fit.constant_term is None else 1, terms)
@@ -87,13 +115,15 @@ def fit_with(terms, fit, grade):
     powers = ", ".join(str(step * i) for i in free)
     formats = ", ".join(str(grade.leading if i < 3 else grade.trailing) for i in free)
     preparation, guess = "g = f;" if fit.start is None else INTERPOLANT, ""
+    if not isinstance(fit.function, str):
+        preparation = "f = horner(roundcoefficients(horner(f), [|200...|])); g = f;"
     if fit.start is not None and fit.constant_term:
         # Remez's method stalls on a weight that vanishes inside the span, so round that off.
         preparation += "q = 0; for i from 1 to n - 1 do q = q + coeff(g, i) * x^(i - 1);"
         rest = f"remez(horner(q) / g * sqrt(x^2 + 2^-10), {terms - 2}, span, sqrt(x^2 + 2^-10) / g)"
         guess = f", horner(expand(x * {rest}))"
     lines = sollya(f"""
-        prec = 200!; f = {fit.function}; span = [{start}; {fit.reach}];
+        prec = 200!; f = {expression(fit)}; span = [{start}; {fit.reach}];
         {preparation}
         p = fpminimax(g, [|{powers}|], [|{formats}|], span, relative, floating,
                       {fit.constant_term or 0}{guess});
@@ -174,6 +204,11 @@ def source(names=()):
     yield "# Hexadecimal digits after the point."
     yield from fixed_point("INVERSE_PI", "(1 / pi)", INVERSE_PI_BITS)
     yield from fixed_point("LN2", "log(2)", LN2_BITS)
+    yield "# The same, after one digit before the point."
+    yield from fixed_point("LN_TWO_PI", "log(2 * pi)", CONSTANT_BITS)
+    with mpmath.workprec(400):
+        zero = mpmath.nstr(mpmath.findroot(mpmath.digamma, 1.5), 100)
+    yield from fixed_point("DIGAMMA_ZERO", zero, CONSTANT_BITS)
     yield ""
     yield "# Constant term first. Two numbers in a string are to be added."
     yield "POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {"

@@ -45,13 +45,14 @@ def _cached_reference(name: str, operands: Sequence[np.ndarray]) -> ulp.Exact:
     digest = hashlib.sha256(np.array(operands).tobytes()).hexdigest()[:16]
     path = _SCRATCH / "reference" / f"{name}-{digest}.npz"
     if not path.exists():
-        high, tail = judge.exact_values(reference, *operands)
+        high, tail, _ = judge.exact_values(reference, *operands)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.npz")
         np.savez(draft, high=high, tail=tail.astype(np.float32))
         draft.replace(path)
     with np.load(path) as stored:
-        return ulp.Exact(stored["high"], stored["tail"].astype(np.float64))
+        floor = references.floors(reference, operands[0])
+        return ulp.Exact(stored["high"], stored["tail"].astype(np.float64), floor)
 
 
 def _sample_share(

@@ -5,9 +5,16 @@ from fractions import Fraction
 
 from jax_ascend_ops._arithmetic import tables
 
-INVERSE_PI = Fraction(int(tables.INVERSE_PI, 16), 16 ** len(tables.INVERSE_PI))
+
+def _fixed_point(digits: str, whole_digits: int = 0) -> Fraction:
+    return Fraction(int(digits, 16), 16 ** (len(digits) - whole_digits))
+
+
+INVERSE_PI = _fixed_point(tables.INVERSE_PI)
 PI = 1 / INVERSE_PI
-LN2 = Fraction(int(tables.LN2, 16), 16 ** len(tables.LN2))
+LN2 = _fixed_point(tables.LN2)
+LN_TWO_PI = _fixed_point(tables.LN_TWO_PI, 1)
+DIGAMMA_ZERO = _fixed_point(tables.DIGAMMA_ZERO, 1)
 
 
 def root(value: Fraction) -> Fraction:

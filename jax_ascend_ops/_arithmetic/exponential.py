@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, compiler, constants
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic.fits import EVERY_GRADE, SHORTEST_DOUBLE_FIT, Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -21,7 +21,7 @@ _SINH = Fit("sinh", "sinh(x)/x", 0.3468)
 _COSHM1 = Fit(
     "coshm1", "2*(sinh(x/2)/x)^2", 0.3468, None, "1/2", slack=2, slack_by_grade={"double": -6}
 )
-_EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, slack_by_grade=SHORTEST_DOUBLE_FIT)
+_EXP = Fit("exp", "exp(x)", 0.3468, -0.3468, grades=EVERY_GRADE, slack_by_grade=SHORTEST_DOUBLE_FIT)
 _EXP2 = Fit("exp2", "2^x", 0.5001, -0.5001, slack_by_grade=SHORTEST_DOUBLE_FIT)
 
 _SHORT_EXP2 = Fit("exp2_short", "2^x", 0.5001, -0.5001, grades=("single",), slack=1.5)

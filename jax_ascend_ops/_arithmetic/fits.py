@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 from jax_ascend_ops._arithmetic import rounding_tables, tables
 
 PRECISE = ("single_pair", "half", "double", "double_pair")
 PAIRS = ("single_pair", "half", "double_pair")
+EXTENDED = ("single_extended", "double_extended")
+EVERY_GRADE = ("single", *PRECISE, *EXTENDED)
 FAST = ("single", "double_pair")
 # Slack that leaves float64 just the bits that 0.51 ULP of a float32 needs, where speed is scarce.
 SHORTEST_DOUBLE_FIT = {"double": 7.5}
@@ -24,7 +26,8 @@ class Fit:
 
     Attributes:
       name: Its key in the generated tables.
-      function: What it approximates, as a Sollya expression in x.
+      function: What it approximates, as a Sollya expression in x. One that Sollya lacks is a
+        Python function of the module `mpmath` and x.
       reach: The largest |x|.
       start: The smallest x, for a polynomial in x. Without one it is a polynomial in x².
       constant_term: Held exactly, unless None.
@@ -33,7 +36,7 @@ class Fit:
     """
 
     name: str
-    function: str
+    function: str | Callable[[Any, Any], Any]
     reach: float
     start: float | None = None
     constant_term: str | None = "1"

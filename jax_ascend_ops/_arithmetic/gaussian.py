@@ -2,13 +2,14 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jax_ascend_ops._arithmetic import bits, constants, exponential
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit, Rational
+from jax_ascend_ops._arithmetic.fits import PRECISE, SHORTEST_DOUBLE_FIT, Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
@@ -30,6 +31,16 @@ _TAILS = {
     np.dtype(np.float32): _tail_fit("erfc", 2, 10.6, "single", "single_pair", "half", "double"),
     np.dtype(np.float64): _tail_fit("erfc_far", 3, 27.6, "double_pair"),
 }
+_WHOLE_PIVOT = 3
+
+
+def _whole_tail(m: Any, t: Any) -> Any:
+    a = _WHOLE_PIVOT * (1 + t) / (1 - t)
+    return (a + _WHOLE_PIVOT) * m.exp(a * a) * m.erfc(a)
+
+
+# The same out to infinity, for a logarithm of the tail.
+_WHOLE_TAIL = Fit("erfc_whole", _whole_tail, 1.0, -1.0, None, PRECISE, 0, {"double": 11})
 _SHORT_LIMIT = 10.1
 _SHORT_TAIL = Rational(
     "erfc_rational", "exp(x^2)*erfc(x)", "exp(-x^2)/erfc(x)", (0, _SHORT_LIMIT), (5, 6), "float64"
@@ -60,9 +71,15 @@ class Bell:
 
     def tail_ratio(self) -> Number:
         """erfc(|x| / √spread), over the bell's height and over √spread."""
-        pivot = self.pivot * self.root
-        inverse = 1 / (self.arithmetic.exactly(self.a) + pivot)
-        return inverse * self.arithmetic.polynomial(self.fit, 1 - inverse * (2 * pivot))
+        return self._ratio(self.fit, self.pivot * self.root, self.a)
+
+    def unlimited_tail_ratio(self, a: Array) -> Number:
+        """The same at a = |x|, even where the bell has long since underflowed."""
+        return self._ratio(_WHOLE_TAIL, _WHOLE_PIVOT * self.root, a)
+
+    def _ratio(self, fit: Fit, pivot: Fraction, a: Array) -> Number:
+        inverse = 1 / (self.arithmetic.exactly(a) + pivot)
+        return inverse * self.arithmetic.polynomial(fit, 1 - inverse * (2 * pivot))
 
     def mirrored(self, ratio: Number, total: float, condition: Array) -> Scaled:
         """The bell times `ratio`, or where `condition` holds, `total` less that."""

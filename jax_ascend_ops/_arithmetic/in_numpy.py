@@ -32,6 +32,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "neg": np.negative,
     "not": np.invert,
     "or": np.bitwise_or,
+    "round": np.rint,  # Kernels round only to the nearest even number.
     "select_n": lambda condition, otherwise, then: np.where(condition, then, otherwise),
     "shift_left": np.left_shift,
     "shift_right_arithmetic": _signed_shift,

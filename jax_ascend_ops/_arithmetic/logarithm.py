@@ -7,11 +7,13 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants, subnormals
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
-from jax_ascend_ops._arithmetic.numbers import Number, Summed
+from jax_ascend_ops._arithmetic.exponential import Power
+from jax_ascend_ops._arithmetic.fits import EVERY_GRADE, EXTENDED, SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
-_ATANH = Fit("atanh", "atanh(x)/x", 0.2005)
+_ATANH = Fit("atanh", "atanh(x)/x", 0.2005, grades=EVERY_GRADE)
+_WIDE_ATANH = Fit("atanh_to_a_third", "atanh(x)/x", 0.3334, grades=EXTENDED)
 _QUOTIENT = Fit("log_quotient", "2*atanh(x/2)/x", 0.401, grades=())
 NEAR_ONE = {"reach": 0.4143, "start": -0.293, "slack_by_grade": SHORTEST_DOUBLE_FIT}
 _LOG1P = Fit("log1p", "log1p(x)/x", **NEAR_ONE)  # type: ignore[arg-type]
@@ -63,16 +65,41 @@ def quick_edges(y: Array, x: Array) -> Array:
     return jnp.where(word == np.uint32(2**31), -np.inf, y)
 
 
-def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
-    """k · ln 2 + ln(1 + f)."""
+def separated(arithmetic: Arithmetic, x: Number) -> tuple[Number, Array]:
+    """m and k, where x = 2^k · m and m lies between √½ and √2, for a normal x > 0."""
+    k, one = exponent_bits(x.value), bits.to_bits(arithmetic.dtype.type(1))
+    return x.scaled(bits.from_bits(one - k, arithmetic.dtype)), as_float(k, arithmetic.dtype)
+
+
+def _times_ln2(arithmetic: Arithmetic, k: Array) -> Number:
     k = arithmetic.widen(k)
     if not arithmetic.double_word:
-        whole = arithmetic.exactly(k) * constants.LN2
-    else:
-        precision = bits.precision(k.dtype)
-        high, low = constants.pieces(constants.LN2, precision - 11, precision)
-        whole = arithmetic.exactly(k * high).plus_tail(k * low)
-    return whole.plus_smaller(near_one(arithmetic, f))
+        return arithmetic.exactly(k) * constants.LN2
+    precision = bits.precision(k.dtype)
+    high, low = constants.pieces(constants.LN2, precision - 11, precision)
+    return arithmetic.exactly(k * high).plus_tail(k * low)
+
+
+def joined(arithmetic: Arithmetic, f: Number, k: Array) -> Number:
+    """k · ln 2 + ln(1 + f)."""
+    return _times_ln2(arithmetic, k).plus_smaller(near_one(arithmetic, f))
+
+
+def of_complement(
+    tail: Number, power: Power, unless: Array, f: Number, k: Array, rest: Number
+) -> Scaled:
+    """ln(1 - tail · power), where that product is at most 1 - √½ and may be ever so small.
+
+    Where `unless` holds, it is rest + k · ln 2 + ln(1 + f) instead. One polynomial serves both.
+    """
+    arithmetic, argument = power.arithmetic, f.where(unless, -tail.scaled(power.value))
+    bend = f.where(unless, -tail) * arithmetic.polynomial(_LOG1P, argument)
+    return power.times((rest + _times_ln2(arithmetic, k) + bend).where(unless, bend), unless)
+
+
+def atanh_over_argument(arithmetic: Arithmetic, s: Number) -> Number:
+    """atanh(s) / s for |s| ≤ 1/3, in an extended arithmetic."""
+    return arithmetic.polynomial(_WIDE_ATANH, s * s)
 
 
 def near_one(arithmetic: Arithmetic, f: Number) -> Number:
@@ -110,7 +137,7 @@ def log(
     pairs of float32. Unfused pairs are too short to hold a quotient near 1.
     """
     if arithmetic.dtype == np.float64 or not arithmetic.fused:
-        return _log_ratio(arithmetic, upper, lower or arithmetic.constant(1), doublings)
+        return log_ratio(arithmetic, upper, lower or arithmetic.constant(1), doublings)
     high, low = (upper if lower is None else upper / lower).parts
     assert low is not None
     k = exponent_bits(high)
@@ -119,10 +146,10 @@ def log(
     return joined(arithmetic, f, as_float(k, high.dtype) + doublings)
 
 
-def _log_ratio(
-    arithmetic: Arithmetic, upper: Number, lower: Number, doublings: Array | float
+def log_ratio(
+    arithmetic: Arithmetic, upper: Number, lower: Number, doublings: Array | float = 0.0
 ) -> Number:
-    """As k·ln 2 + 2·atanh s, where |s| ≤ 0.2005."""
+    """`log`, as k·ln 2 + 2·atanh s, where |s| ≤ 0.2005."""
     k, lower = nearest_power(arithmetic, upper, lower)
     s = (upper - lower) / (upper + lower)
     whole = arithmetic.exactly(arithmetic.widen(k.astype(np.int32)) + doublings) * constants.LN2

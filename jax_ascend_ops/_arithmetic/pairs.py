@@ -152,6 +152,34 @@ class Pair(Number):
         return type(self)(-self.high, None if self.low is None else -self.low, self.short)
 
 
+class LongPair(Pair):
+    """A pair with nearly twice the precision of one float, and no fused multiply-add.
+
+    As in Dekker's product, the high parts are cut into halves whose products are all exact.
+    """
+
+    @classmethod
+    def constant(cls, value: float | Fraction, dtype: np.dtype) -> Self:
+        return cls(*FusedPair.constant(value, dtype).parts)
+
+    @functools.cached_property
+    def _halves(self) -> tuple[Floats, Floats]:
+        head = _half_head(self.high)
+        return head, self.high - head
+
+    def _multiply(self, other: Self) -> Self:
+        (head, tail), (other_head, other_tail) = self._halves, other._halves
+        total = type(self)(head * other_head)
+        for term in (head * other_tail, tail * other_head):
+            total = total.plus_smaller(type(self)(term))
+        cross = _times(self.high, other.low), _times(self.low, other.value)
+        return total.plus_tail(_total(tail * other_tail, *cross))
+
+    def _divide(self, other: Self) -> Self:
+        quotient = type(self)(compiler.divide(self.value, other.value))
+        return quotient.plus_tail(compiler.divide((self - other * quotient).value, other.value))
+
+
 def _is_power_of_two(x: Floats) -> bool:
     return isinstance(x, np.generic) and abs(math.frexp(x.item())[0]) == 0.5
 

@@ -13,7 +13,7 @@ from jax import Array
 from jax_ascend_ops._arithmetic import fits as declared
 from jax_ascend_ops._arithmetic.fits import Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Plain
-from jax_ascend_ops._arithmetic.pairs import FusedPair, Pair
+from jax_ascend_ops._arithmetic.pairs import FusedPair, LongPair, Pair
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +128,13 @@ class Arithmetic:
             return self
         paired = self.changed("working", number=FusedPair if self.fused else Pair)
         return paired.changed("fits", leading_term_last=False)
+
+    def extended(self) -> "Arithmetic":
+        """This arithmetic with a dozen more bits, for a result far smaller than its terms."""
+        grade = "double_extended" if self.fits.grade == "double_pair" else "single_extended"
+        longer = self.with_tail_share(2.0**-12).changed("fits", grade=grade)
+        too_short = self.number is Pair and self.dtype == np.float32
+        return longer.changed("working", number=LongPair) if too_short else longer
 
     def with_tail_share(self, share: float) -> "Arithmetic":
         """A copy that sums in pairs at least the terms above this share of a polynomial."""

@@ -174,6 +174,10 @@ class Operator(Function):
     Attributes:
       typical: The range of everyday arguments, on which it is benchmarked.
       domain: The closed interval outside which the result is NaN.
+      poles: The finite arguments at which the function is unbounded.
+      poles_repeat: Whether every integer below the lowest of them is a pole too.
+      cancels: Where a result may be the small difference of large terms. Its unit of error there
+        is at least an ULP of `modes.CANCELLATION_FLOOR`.
       fast_limit: The largest |x| at which "high_performance" keeps its bound.
       peak: A magnitude that no real result exceeds, even beyond `fast_limit`.
       bounds: Where it departs from `modes.BOUNDS`.
@@ -189,6 +193,9 @@ class Operator(Function):
 
     typical: tuple[float, float]
     domain: tuple[float, float] = (-math.inf, math.inf)
+    poles: tuple[float, ...] = ()
+    poles_repeat: bool = False
+    cancels: Literal["below zero", "anywhere"] | None = None
     fast_limit: float = math.inf
     peak: float | None = None
     bounds: tuple[Bound, ...] = ()
@@ -224,6 +231,11 @@ class Operator(Function):
             raise modes.refusal(f"{self.name}, which {cause}")
         if not modes.serves(mode, dtype):
             raise modes.refusal(f"{self.name} in {np.dtype(dtype)}, only in float32 or narrower")
+
+    def poles_down_to(self, lowest: float) -> list[float]:
+        """Its poles, with those that repeat listed as far as `lowest`."""
+        repeated = np.arange(min(self.poles) - 1, lowest - 1, -1.0) if self.poles_repeat else []
+        return [*self.poles, *map(float, repeated)]
 
     def limit(self, mode: Mode) -> float:
         """The largest |x| that the bound of `mode` covers."""

@@ -78,6 +78,14 @@ NARROW_PAIRS = (
     Bound(0.5, ["narrow"], "high_precision", on_cpu=True),
     Bound(0.501, ["narrow"]),
 )
+# For the functions of statistics that are sums of several logarithms, or exponentials of such sums.
+STATISTICAL = (
+    Bound(3.5, ["float64"]),
+    Bound(1.0, ["float32"], "high_precision", on_cpu=True),
+    Bound(2.0, ["float32"], "high_precision"),
+    Bound(2.0, ["float32"], "portable"),
+)
+CANCELLATION_FLOOR = 2.0**-10
 CORRECTLY_ROUNDED = (Bound(0.5, ["narrow", "float32", "float64"]),)
 
 

@@ -1,31 +1,45 @@
-"""softplus and log_sigmoid: max(x, 0) + log(1 + e), where e = e^-|x| needs no reduction."""
+"""softplus, log_sigmoid and logaddexp: the larger term, plus log(1 + e).
+
+There e is the exponential of minus the terms' distance. It is at most 1, so needs no reduction.
+"""
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, exponential, logistic
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
-from jax_ascend_ops._arithmetic.numbers import Scaled
-from jax_ascend_ops._arithmetic.precisions import Arithmetic
-from jax_ascend_ops._core import methods
+from jax_ascend_ops._arithmetic.fits import EVERY_GRADE, SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
+from jax_ascend_ops._core import methods, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._sigmoid import SIGMOID
 
 # About 1/2, where the terms fall off fastest. Over e, so that the tail keeps its accuracy.
 _LOG1P = Fit(
-    "softplus", "log(3/2+x)/(1/2+x)", 0.5001, -0.5, None, slack_by_grade=SHORTEST_DOUBLE_FIT
+    "softplus",
+    "log(3/2+x)/(1/2+x)",
+    0.5001,
+    -0.5,
+    None,
+    EVERY_GRADE,
+    slack_by_grade=SHORTEST_DOUBLE_FIT,
 )
+
+
+def _bend(arithmetic: Arithmetic, g: Number) -> tuple[Number, exponential.Power]:
+    """log(1 + e^g) for g ≤ 0, as a mantissa and a power of two."""
+    mantissa, power = exponential.exp(arithmetic, g)
+    centred = arithmetic.constant(-0.5).plus_smaller(mantissa.scaled(power.value))
+    return mantissa * arithmetic.polynomial(_LOG1P, centred), power
 
 
 def _softplus(arithmetic: Arithmetic, x: Array) -> Scaled:
     x = logistic.in_range(x)
-    mantissa, power = exponential.exp(arithmetic, arithmetic.exactly(-abs(x)))
-    centred = arithmetic.constant(-0.5).plus_smaller(mantissa.scaled(power.value))
-    bend = mantissa * arithmetic.polynomial(_LOG1P, centred)
+    bend, power = _bend(arithmetic, arithmetic.exactly(-abs(x)))
     rising = x > 0
     line = arithmetic.exactly(bits.at_least(x, 0.0))
     return power.times(line + bend.scaled(jnp.where(rising, power.value, 1.0)), unless=rising)
@@ -38,6 +52,35 @@ def _log_sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
 
 def _far_left(y: Array, x: Array) -> Array:
     return jnp.where(x < -logistic.SATURATED, x, y)
+
+
+def _distance(arithmetic: Arithmetic, a: Array, b: Array) -> Number:
+    """a - b, unrounded, within the range of `Logistic`. Equal infinities are no distance apart."""
+    rough = jnp.where(a == b, 0, a - b)
+    kept = logistic.in_range(rough)
+    exact = arithmetic.exactly(a) - arithmetic.exactly(b)
+    return exact.where((kept == rough) & (a != b), arithmetic.exactly(kept))
+
+
+def _logaddexp(arithmetic: Arithmetic, a: Array, b: Array) -> Number:
+    arithmetic, top = arithmetic.extended(), jnp.maximum(a, b)
+    bend, power = _bend(arithmetic, _distance(arithmetic, jnp.where(a < b, a, b), top))
+    return arithmetic.exactly(top) + bend.normalized().scaled(power.value)
+
+
+def _logaddexp_edges(y: Array, a: Array, b: Array) -> Array:
+    top = jnp.maximum(a, b)
+    return jnp.where(jnp.isinf(top), top, y)
+
+
+def _share(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
+    """e^a / (e^a + e^b)."""
+    sigmoid = logistic.Logistic(arithmetic, _distance(arithmetic, a, b))
+    return sigmoid.power.times(sigmoid.share)
+
+
+def _other_share(at: Point) -> Array:
+    return at(_SHARE, *at.operands[::-1])
 
 
 SOFTPLUS = Operator(
@@ -60,6 +103,32 @@ LOG_SIGMOID = Operator(
     correct_rounding=CorrectRounding({"exp": 11, "softplus": 18}),
     typical=(-10, 10),
 )
+LOGADDEXP = Operator(
+    name="logaddexp",
+    formula=_logaddexp,
+    edges=_logaddexp_edges,
+    partials=(lambda at, t: t * at(_SHARE), lambda at, t: t * _other_share(at)),
+    exceptions={methods.CPU_NARROW: TWO_NARROW_IN_F64},
+    typical=(-10, 10),
+    cancels="anywhere",
+    bounds=(*modes.NARROW_PAIRS, *modes.STATISTICAL),
+)
+_SHARE: Function = Function(
+    name="logaddexp_slope",
+    formula=_share,
+    partials=(
+        lambda at, t: t * (at.y * _other_share(at)),
+        lambda at, t: t * -(at.y * _other_share(at)),
+    ),
+)
+
+
+@public(LOGADDEXP)
+def logaddexp(
+    a: ArrayLike, b: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None
+) -> Array:
+    """log(e^a + e^b), rounded once, broadcasting."""
+    return call(LOGADDEXP, mode, soc, a, b)
 
 
 @public(SOFTPLUS)

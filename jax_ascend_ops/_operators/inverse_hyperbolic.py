@@ -158,6 +158,7 @@ ATANH = Operator(
     correct_rounding=CorrectRounding({"log_quotient": 7}, _rounded_atanh),
     typical=(-1, 1),
     domain=(-1.0, 1.0),
+    poles=(-1.0, 1.0),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.atanh_p,
 )

@@ -121,6 +121,7 @@ LOG = Operator(
     ),
     typical=(0, 100),
     domain=(0.0, math.inf),
+    poles=(0.0,),
     stands_for=lax.log_p,
 )
 LOG2 = Operator(
@@ -132,6 +133,7 @@ LOG2 = Operator(
     correct_rounding=CorrectRounding({"log2_quotient": 7}, _rounded_log2),
     typical=(0, 100),
     domain=(0.0, math.inf),
+    poles=(0.0,),
     stands_for=getattr(lax, "log2_p", None),  # Not in jax 0.10.
 )
 LOG1P = Operator(
@@ -146,6 +148,7 @@ LOG1P = Operator(
     ),
     typical=(-1, 10),
     domain=(-1.0, math.inf),
+    poles=(-1.0,),
     stands_for=lax.log1p_p,
 )
 

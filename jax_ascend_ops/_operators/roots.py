@@ -130,6 +130,7 @@ RSQRT = Operator(
     correct_rounding=CorrectRounding({}),
     typical=(0, 100),
     domain=(0.0, math.inf),
+    poles=(0.0,),
     stands_for=lax.rsqrt_p,
 )
 

@@ -22,6 +22,7 @@ _GRID = 512
 _POOL = 1 << 16
 _CLOSEST = 32
 _PAIRS = 1024
+_LAST_POLE = 12
 
 
 def cases(operator: Operator, dtype: np.dtype, most: int) -> np.ndarray:
@@ -88,6 +89,7 @@ def _float_groups(operator: Operator, dtype: np.dtype) -> Iterator[np.ndarray]:
         yield _thresholds(operator, dtype, axis)
     own = [*operator.domain, operator.fast_limit, *(each.argument for each in operator.specials)]
     whole = [2.0 ** (info.nmant + step) for step in (-1, 0, 1)]  # Where fractions run out.
+    own += operator.poles_down_to(-_LAST_POLE)
     yield _along_each(_with_neighbours([*own, *_LANDMARKS, *whole], dtype), arity)
     yield _near_ties(operator, dtype)
     if arity > 1 and not operator.parts:  # No walk along one axis finds the hard pairs.

@@ -14,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import modes
 from jax_ascend_ops._testing import extras
 from jax_ascend_ops._testing.references import catalog, ulp
 
@@ -55,6 +56,14 @@ class BuiltIn(Reference):
     shortcuts: tuple[catalog.Shortcut, ...] = ()
     bulk: catalog.Screen | None = None
     bare: catalog.Screen | None = None
+    cancels: str | None = None
+
+
+def floors(reference: Reference, x: ulp.Floats) -> ulp.Floats | None:
+    """For each first operand, the result below which the unit of error stops shrinking."""
+    if not isinstance(reference, BuiltIn) or not reference.cancels:
+        return None
+    return np.where((x < 0) | (reference.cancels == "anywhere"), modes.CANCELLATION_FLOOR, 0.0)
 
 
 def _on_host(screen: catalog.Screen) -> catalog.Screen:
@@ -71,12 +80,28 @@ def _on_host(screen: catalog.Screen) -> catalog.Screen:
     return function
 
 
+def _checked(facts: catalog.FunctionFacts) -> catalog.Screen:
+    """The screen, with precise values in the few places where its own terms cancel."""
+    screen, doubtful = facts.screen, facts.doubtful
+    assert screen
+
+    def function(*operands: Any) -> Any:
+        assert doubtful
+        y = screen(*operands)
+        if (places := np.flatnonzero(doubtful(y, *operands))).size:
+            rows = zip(*(x[places].tolist() for x in operands), strict=True)
+            y[places] = [float(facts.precise(_mpfr(), *row)) for row in rows]
+        return y
+
+    return function if doubtful else screen
+
+
 @functools.cache
 def _built_in(name: str) -> Reference:
     operator, facts = _table.OPERATORS[name], catalog.FUNCTION_FACTS[name]
     assert facts.screen
     return BuiltIn(
-        _on_host(facts.screen),
+        _on_host(_checked(facts)),
         lambda *operands: facts.precise(_mpfr(), *operands),
         0.0 if operator.exact else facts.screen_error,
         operator.symmetry,
@@ -85,6 +110,7 @@ def _built_in(name: str) -> Reference:
         ),
         facts.bulk,
         facts.bare and _on_host(facts.bare),
+        operator.cancels,
     )
 
 
@@ -166,7 +192,7 @@ def precise_values(reference: Reference, x: ulp.Floats, *others: ulp.Floats) -> 
         for start in range(0, x.size, _BATCH):
             batch = slice(start, start + _BATCH)
             columns = (operand[batch].tolist() for operand in (x, *others))
-            high[batch], tail[batch] = _split(list(map(reference.precise, *columns)))
+            high[batch], tail[batch], _ = _split(list(map(reference.precise, *columns)))
     return ulp.Exact(high, tail)
 
 

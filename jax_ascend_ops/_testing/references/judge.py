@@ -51,14 +51,15 @@ def spell_error(error: float) -> str:
 def exact_values(reference: Reference, x: np.ndarray, *others: np.ndarray) -> ulp.Exact:
     """The true values at a flat array, well enough to round each correctly to its dtype."""
     wide = [ulp.widen(operand) for operand in (x, *others)]
+    floor = references.floors(reference, wide[0])
     if x.dtype == np.float64:
-        return references.precise_values(reference, *wide)
+        return references.precise_values(reference, *wide)._replace(floor=floor)
     high, tail = references.screened(reference, *wide), np.zeros(x.size)
     units = np.abs(np.ldexp(high, -ulp.unit_exponent(high, x.dtype)))
     close = np.abs(units % 1 - 0.5) < reference.screen_error * units
     close &= units < 2.0 ** (jnp.finfo(x.dtype).nmant + 1)
-    high[close], tail[close] = references.precise_values(reference, *(v[close] for v in wide))
-    return ulp.Exact(high, tail)
+    high[close], tail[close], _ = references.precise_values(reference, *(v[close] for v in wide))
+    return ulp.Exact(high, tail, floor)
 
 
 def errors(got: np.ndarray, exact: ulp.Exact, allow_flush: bool) -> ulp.Floats:
@@ -75,7 +76,7 @@ def errors(got: np.ndarray, exact: ulp.Exact, allow_flush: bool) -> ulp.Floats:
     error[~right & ~np.isfinite(wanted)] = np.inf
     if allow_flush:
         error[ulp.is_flushed(got, exact)] = 0.0
-    return error
+    return ulp.floored(got, exact, error)
 
 
 def worst_elements(
@@ -85,7 +86,7 @@ def worst_elements(
     kth = max(error.size - max(count, 1), 0)
     near_top = np.flatnonzero(error >= np.partition(error, kth)[kth])
     order = near_top[np.argsort(-error[near_top], kind="stable")[:count]]
-    wanted = ulp.nearest(ulp.Exact(exact.high[order], exact.tail[order]), got.dtype)
+    wanted = ulp.nearest(exact.at(order), got.dtype)
     return [
         Element(offset + int(i), float(x[i]), float(got[i]), float(value), float(error[i]))
         for i, value in zip(order, wanted, strict=True)

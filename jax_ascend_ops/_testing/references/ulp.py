@@ -14,11 +14,18 @@ JUST_OVER_HALF = float(np.nextafter(0.5, 1.0))
 class Exact(NamedTuple):
     """Real numbers, as the nearest float64 and what remains in units of its last place.
 
-    Unlike the low half of a pair, `tail` does not underflow beside a tiny `high`.
+    Unlike the low half of a pair, `tail` does not underflow beside a tiny `high`. Below
+    `floor`, if there is one, the unit of error stops shrinking.
     """
 
     high: Floats
     tail: Floats
+    floor: Floats | None = None
+
+    def at(self, places: Any) -> "Exact":
+        """Those that a NumPy index chooses."""
+        floor = None if self.floor is None else self.floor[places]
+        return Exact(self.high[places], self.tail[places], floor)
 
 
 def float_dtype(dtype: npt.DTypeLike, what: str) -> np.dtype:
@@ -93,6 +100,17 @@ def distance(actual: np.ndarray, exact: Exact, allow_flush: bool) -> Floats:
     if allow_flush:
         error = np.where(is_flushed(actual, exact), 0.0, error)
     return error
+
+
+@np.errstate(all="ignore")
+def floored(actual: np.ndarray, exact: Exact, error: Floats) -> Floats:
+    """`error`, but in ULP of the floor wherever the exact value is below that."""
+    if exact.floor is None:
+        return error
+    low = np.ldexp(exact.tail, unit_exponent(exact.high, np.float64))
+    gap = np.abs(widen(actual) - exact.high - low)
+    coarse = np.ldexp(gap, -unit_exponent(exact.floor, actual.dtype))
+    return np.where((np.abs(exact.high) < exact.floor) & (coarse < error), coarse, error)
 
 
 @np.errstate(all="ignore")

@@ -23,10 +23,14 @@ _JUST_OVER_HALF = 0.5 + 2.0**-24
 
 
 class Target(NamedTuple):
-    """Exact values: the bits of the nearest float32, and how many ULP further from 0 they lie."""
+    """Exact values: the bits of the nearest float32, and how many ULP further from 0 they lie.
+
+    Below `floor`, a power of two, the unit of error stops shrinking.
+    """
 
     bits: Array
     offset: Array
+    floor: Array | np.float32 | None = None
 
 
 def _bits(x: Array) -> Array:
@@ -85,7 +89,13 @@ def _errors(got: Array, target: Target, allow_flush: bool) -> Array:
     if allow_flush:
         subnormal = (truncated < SMALLEST_NORMAL) & ((wanted > 0) | (offset > 0))
         error = jnp.where((size == 0) & subnormal, 0.0, error)
-    return error
+    if target.floor is None:
+        return error
+    beyond = offset * _float(unit << FRACTION_BITS | target.bits & SIGN)
+    coarse = (
+        jnp.abs((_float(got) - _float(target.bits)) * 2.0**FRACTION_BITS - beyond) / target.floor
+    )
+    return jnp.where((_float(truncated) < target.floor) & (coarse < error), coarse, error)
 
 
 def _errors_under(allowances: Allowances, got: Array, target: Target | None) -> Array:

@@ -85,5 +85,10 @@ def _amended_target(exact: Array, positions: Array, values: Array) -> Target:
 
 
 def targets(parts: Sequence[Reference], chunk: Chunk, size: int) -> list[Target]:
+    first = np.array([chunk.input(0, chunk.signs[0])])
+    floors = (references.floors(part, first) for part in parts)
     with jax.enable_x64(True):
-        return [_target(part, chunk, size) for part in parts]
+        return [
+            _target(part, chunk, size)._replace(floor=np.float32(floor[0]) if floor else None)
+            for part, floor in zip(parts, floors, strict=True)
+        ]

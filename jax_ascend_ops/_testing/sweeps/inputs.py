@@ -15,6 +15,7 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._testing.references import bulk_sines, catalog, ulp
 
 _LANDMARKS = (0.25, 0.5, math.pi / 4, 1.0, math.pi / 2, 2.0, math.pi, catalog.LAST_FINITE_COSH)
+_LAST_POLE = 24  # How far below zero the poles that repeat are tried.
 
 
 def every_value(dtype: npt.DTypeLike) -> np.ndarray:
@@ -69,10 +70,16 @@ def _facts(name: str) -> catalog.FunctionFacts:
     return catalog.FUNCTION_FACTS[_table.operator_named(name).results[0].name]
 
 
+def _marks(name: str) -> list[float]:
+    """The magnitudes beside which an operator is hard to compute."""
+    poles = [abs(pole) for pole in _table.operator_named(name).poles_down_to(-_LAST_POLE)]
+    return [*_LANDMARKS, *_facts(name).landmarks, *(size for size in poles if size > 2)]
+
+
 def edge_cases(name: str) -> ulp.Floats:
     """The float64 inputs that no random sample would hit, in both signs."""
     info = np.finfo(np.float64)
-    marks = np.array([*_LANDMARKS, *_facts(name).landmarks, 1e7, 1.5, 2.0**52, 2.0**53, info.tiny])
+    marks = np.array([*_marks(name), 1e7, 1.5, 2.0**52, 2.0**53, info.tiny])
     groups = [
         np.array([0.0, info.smallest_subnormal, info.max, np.inf, np.nan]),
         (marks.view(np.int64) + np.arange(-4, 5)[:, None]).view(np.float64).ravel(),
@@ -100,8 +107,7 @@ def sample(name: str, count: int, seed: int = 0) -> ulp.Floats:
 
     reach = _facts(name).reach
     fifth, tenth = count // 5, count // 10
-    marks = (*_LANDMARKS, *_facts(name).landmarks)
-    centres = rng.choice([mark for mark in marks if low <= mark <= high], tenth)
+    centres = rng.choice([mark for mark in _marks(name) if low <= mark <= high], tenth)
     offsets = np.ldexp(rng.random(tenth) - 0.5, -rng.integers(0, 52, tenth))
     offsets = np.where(centres == high, -abs(offsets), offsets)
     offsets = np.where(centres == low, abs(offsets), offsets)

@@ -37,8 +37,7 @@ def tally_inputs(
             # Most results are the ideal ones, whose errors are known already.
             wide, error = ulp.widen(got), rounding.copy()
             odd = np.flatnonzero((wide != ideal) | (wide == 0))
-            subset = ulp.Exact(exact.high[odd], exact.tail[odd])
-            error[odd] = judge.errors(got[odd], subset, allowances.allow_flush)
+            error[odd] = judge.errors(got[odd], exact.at(odd), allowances.allow_flush)
             error, counted = allowances.apply(x, got, error)
             tally.add(x[counted], error[counted], *(other[counted] for other in others))
 

@@ -6,14 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 
 from jax_ascend_ops import _table
 
 
 def peer(name: str) -> Callable[..., Any] | None:
     """JAX's function of the same name, if it has one."""
+    if name == "trigamma":
+        return functools.partial(jax.scipy.special.polygamma, 1)
     spelling = _table.public_function(name).func.__name__  # type: ignore[attr-defined]
-    for module in (jnp, jax.nn, jax.lax):
+    for module in (jnp, jax.nn, jax.lax, jax.scipy.special):
         if hasattr(module, spelling):
             return functools.partial(getattr(module, spelling), **_table.OPERATORS[name].options)
     return None

@@ -7,6 +7,8 @@ from jax_ascend_ops._testing.references.catalog import (
     activations,
     algebraic,
     exponential,
+    gammas,
+    statistical,
     trigonometric,
     two_operands,
 )
@@ -33,6 +35,8 @@ FUNCTION_FACTS = (
     | exponential.FUNCTION_FACTS
     | algebraic.FUNCTION_FACTS
     | activations.FUNCTION_FACTS
+    | gammas.FUNCTION_FACTS
+    | statistical.FUNCTION_FACTS
     | two_operands.FUNCTION_FACTS
 )
 

@@ -52,6 +52,7 @@ class FunctionFacts:
       reach: How far the moderate magnitudes of a float64 sample go.
       periodic: Whether the numbers nearest a multiple of π/2 are its hard cases.
       screen_error: A bound on the relative error of `screen`.
+      doubtful: From the screen's values and its operands, where it cannot keep that bound.
       landmarks: Magnitudes near which it overflows, underflows or saturates in float64.
       hard_pairs: For two operands: from a generator, a count and a `finfo`, arrays of hard cases.
       slope_zero: Where the slope vanishes by cancellation, and the size of its terms there.
@@ -65,6 +66,7 @@ class FunctionFacts:
     reach: float = 1e7
     periodic: bool = False
     screen_error: float = RELATIVE_ERROR
+    doubtful: Screen | None = None
     landmarks: tuple[float, ...] = ()
     hard_pairs: Callable[..., Any] | None = None
     slope_zero: tuple[float, float] | None = None

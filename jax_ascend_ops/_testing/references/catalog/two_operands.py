@@ -8,7 +8,7 @@ import numpy as np
 from jax_ascend_ops._testing.references.catalog.facts import TINY, FunctionFacts, under
 
 
-def _anywhere(rng: np.random.Generator, count: int, info: Any) -> Any:
+def anywhere(rng: np.random.Generator, count: int, info: Any) -> Any:
     exponents = rng.integers(info.minexp - info.nmant, info.maxexp, count)
     return np.ldexp(rng.uniform(1, 2, count), exponents)
 
@@ -20,7 +20,7 @@ def _hard_angles(rng: np.random.Generator, count: int, info: Any) -> Any:
         (math.sqrt(2) + rng.choice([-1, 1], count)) * rng.uniform(0.99, 1.01, count),
         np.ldexp(rng.uniform(1, 2, count), rng.integers(info.minexp - 4, 0, count)),
     ]
-    x = _anywhere(rng, 3 * count, info)
+    x = anywhere(rng, 3 * count, info)
     y, x = np.array([x * np.concatenate(ratios), x]) * rng.choice([-1, 1], (2, x.size))
     return y, x
 
@@ -28,7 +28,7 @@ def _hard_angles(rng: np.random.Generator, count: int, info: Any) -> Any:
 def _hard_powers(rng: np.random.Generator, count: int, info: Any) -> Any:
     """Results of every size, where the logarithm's error counts most; and exact ones, ties too."""
     near_one = 1 + np.ldexp(rng.uniform(-1, 1, count), -rng.integers(1, info.nmant + 1, count))
-    x = np.concatenate([rng.uniform(0.6, 1.6, count), near_one, _anywhere(rng, count, info)])
+    x = np.concatenate([rng.uniform(0.6, 1.6, count), near_one, anywhere(rng, count, info)])
     x = x.astype(info.dtype).astype(np.float64)
     e = rng.uniform(info.minexp - 4, info.maxexp + 1, x.size) / np.log2(x)
     whole = rng.integers(-80, 80, count), rng.integers(-6, 12, count) / rng.choice([1, 2], count)
@@ -37,7 +37,7 @@ def _hard_powers(rng: np.random.Generator, count: int, info: Any) -> Any:
 
 def _hard_divisions(rng: np.random.Generator, count: int, info: Any) -> Any:
     """Dividends beside a multiple of half the divisor, and the longest divisions."""
-    y = _anywhere(rng, count, info).astype(info.dtype).astype(np.float64)
+    y = anywhere(rng, count, info).astype(info.dtype).astype(np.float64)
     multiple = np.round(np.ldexp(rng.random(count), rng.integers(1, info.nmant + 4, count))) / 2
     near = y * multiple * (1 + float(info.eps) * rng.integers(-2, 3, count))
     steps = rng.integers(0, 4, (2, count)) * float(info.eps)

@@ -1,0 +1,104 @@
+"""What the gamma family shares: Stirling's series after a shift, and the sine that reflects.
+
+Γ(1 + a) = Γ(v + 1/2) / ((a + 1)(a + 2)(a + 3)), where v = a + 7/2 is large enough for a short
+polynomial in 1/v². And Γ(x) is Γ(1 + x) / x for x > 0, or else -1 / (Γ(1 + |x|) · sine(|x|)).
+Everything here runs in an extended arithmetic.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_ascend_ops._arithmetic import bits, constants, logarithm
+from jax_ascend_ops._arithmetic.fits import EXTENDED, Fit
+from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.precisions import Arithmetic
+
+SHIFT = 3.5
+HALF_LN_TWO_PI = constants.LN_TWO_PI / 2
+
+
+def series(name: str, function: Any, slack: float) -> Fit:
+    """A polynomial in 1/v² for `function`, which takes the module `mpmath` and v."""
+    return Fit(name, lambda m, x: function(m, 1 / x), 0.2858, None, None, EXTENDED, slack)
+
+
+# These corrections are small, so they need fewer bits of their own.
+_LOG_GAMMA = series(
+    "stirling",
+    lambda m, v: v * (m.loggamma(v + 0.5) - v * m.log(v) + v - m.log(2 * m.pi) / 2),
+    slack=7,
+)
+DIGAMMA = series("digamma", lambda m, v: v * v * (m.digamma(v + 0.5) - m.log(v)), slack=7)
+_SINE = Fit("reflection", "sin(pi*x)/(pi*x)", 0.5001, grades=EXTENDED)
+
+
+def offset(x: Array) -> Array:
+    """x less the nearest integer, exactly; NaN at infinity."""
+    return x - lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+def is_pole(x: Array) -> Array:
+    """Where x is a negative integer. A CPU would take a subnormal for one, but for the bound."""
+    return (x <= -1) & (offset(x) == 0)
+
+
+def sine(arithmetic: Arithmetic, r: Number) -> Number:
+    """sin(πr) / π, for |r| ≤ 1/2."""
+    return arithmetic.odd_polynomial(_SINE, r)
+
+
+def pole_factor(arithmetic: Arithmetic, a: Array, negative: Array) -> Number:
+    """What vanishes at the poles: a for Γ(a), and |sine(a)| for Γ(-a)."""
+    reflected = sine(arithmetic, arithmetic.exactly(abs(offset(a))))
+    return reflected.where(negative, arithmetic.exactly(a))
+
+
+def correction(arithmetic: Arithmetic, inverse: Number) -> Number:
+    """ln Γ(v + 1/2) less v ln v - v + ln √(2π), from 1/v."""
+    return arithmetic.odd_polynomial(_LOG_GAMMA, inverse)
+
+
+def capped(arithmetic: Arithmetic, a: Number) -> Number:
+    """a ≥ 0, held where the shift stops mattering, so that its powers cannot overflow."""
+    if arithmetic.widened:
+        return a
+    cap = 2.0 ** (bits.precision(arithmetic.dtype) + 4)
+    return arithmetic.constant(cap).where(a.value > cap, a)
+
+
+def rising(middle: Number, step: Number | float = 1) -> Number:
+    """The product of three numbers a step apart, from the middle one."""
+    return middle * (middle * middle - step * step)  # type: ignore[operator]
+
+
+class Shifted:
+    """The parts of ln Γ(1 + a) and its derivatives, for any finite a ≥ 0."""
+
+    def __init__(self, arithmetic: Arithmetic, a: Number) -> None:
+        self.arithmetic, self.v, near = arithmetic, a + SHIFT, capped(arithmetic, a)
+        self.middle = near + 2
+        self.product = rising(self.middle)
+        self.inverse = 1 / (self.v if arithmetic.widened else near + SHIFT)
+
+    @functools.cached_property
+    def log(self) -> Number:
+        """ln v. A sum with the largest v would overflow, so it is taken of a fraction of v."""
+        one = self.arithmetic.constant(1)
+        if self.arithmetic.widened:
+            return logarithm.log_ratio(self.arithmetic, self.v, one)
+        return logarithm.log_ratio(self.arithmetic, self.v.scaled(2.0**-8), one, 8.0)
+
+    def log_gamma(self, scale: Array | None = None) -> Number:
+        """ln Γ(v + 1/2). Where it might overflow, a power of two may scale its large term."""
+        v = self.v if scale is None else self.v.scaled(scale)
+        return v * (self.log - 1) + (correction(self.arithmetic, self.inverse) + HALF_LN_TWO_PI)
+
+
+def beside_zero(arithmetic: Arithmetic, y: Number, fit: Fit, d: Array, rest: float = 0) -> Number:
+    """`y`, but within the fit's reach of a simple zero a polynomial in the distance, d + rest."""
+    distance = arithmetic.exactly(d) + rest if rest else arithmetic.exactly(d)
+    near = arithmetic.odd_polynomial(fit, distance, distance)
+    return near.where(jnp.abs(d) < fit.reach, y)

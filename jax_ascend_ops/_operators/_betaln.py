@@ -1,0 +1,238 @@
+"""betaln and its slope, with the large terms of Stirling's series subtracted on paper.
+
+Of |a|, |b| and |c|, where c = a + b, the largest is the sum of the other two. So whatever the
+signs, ln |B(a, b)| is one smooth function of those two, up to its sign, plus terms for the poles.
+"""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_ascend_ops._arithmetic import bits, constants, fits, logarithm, stirling, subnormals
+from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
+from jax_ascend_ops._arithmetic.stirling import SHIFT
+from jax_ascend_ops._core import methods, modes
+from jax_ascend_ops._core.calls import SocLike, call, public
+from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators.polygammas import TRIGAMMA
+
+_HEADROOM = 2.0**16
+
+
+def _size(x: Number) -> Number:
+    return x.flipped(bits.sign_bit(x.value))
+
+
+class _Offsets(NamedTuple):
+    """How far a, b and c lie from their nearest integers. That of c is a + b's, less `whole`."""
+
+    a: Number
+    b: Number
+    c: Number
+    whole: Array
+
+
+def _offsets(arithmetic: Arithmetic, a: Array, b: Array) -> _Offsets:
+    first, second = (arithmetic.exactly(stirling.offset(x)) for x in (a, b))
+    total = first + second
+    whole = total.value - stirling.offset(total.value)
+    return _Offsets(first, second, (total - arithmetic.exactly(whole)).normalized(), whole)
+
+
+def _smooth(arithmetic: Arithmetic, p: Number, q: Number) -> tuple[Number, Number, Number]:
+    """ln(Γ(1 + p) Γ(1 + q) / Γ(1 + p + q)) for 0 ≤ p ≤ q, as k + ln(upper / lower).
+
+    With u, v and w for the three shifted arguments, the large terms are p ln(u/w) + v ln(v/w).
+    """
+    # All that is as large as q is scaled to between 256 and 2048.
+    exponent = bits.to_bits(q.value + SHIFT) & bits.to_bits(arithmetic.dtype.type(np.inf))
+    mirror = bits.to_bits(arithmetic.dtype.type(2.0**8)) + bits.to_bits(arithmetic.dtype.type(1))
+    scale = bits.from_bits(mirror - exponent, arithmetic.dtype)
+    unit, small, large = arithmetic.exactly(scale), p.scaled(scale), q.scaled(scale)
+    shifted, v = stirling.Shifted(arithmetic, p), large + unit * SHIFT
+    w = v + small
+
+    doublings = logarithm.as_float(logarithm.exponent_bits(scale), arithmetic.dtype)
+    steep = p * logarithm.log_ratio(arithmetic, shifted.v, w, doublings)
+    share = 1 / (v + w)
+    gentle = p * (v * share) * logarithm.atanh_over_argument(arithmetic, small * share)
+    first, second, third = (
+        stirling.correction(arithmetic, inverse)
+        for inverse in (shifted.inverse, unit / v, unit / w)
+    )
+    k = first + second - third + (stirling.HALF_LN_TWO_PI - Fraction(SHIFT))
+    k = steep - gentle.scaled(2.0) + (shifted.log * SHIFT + k)
+    middle = large + unit.scaled(2.0)
+    return k, stirling.rising(middle + small, unit), stirling.rising(middle, unit) * shifted.product
+
+
+def _betaln(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
+    arithmetic, lift, top = (
+        arithmetic.extended(),
+        bits.precision(a.dtype),
+        jnp.finfo(a.dtype).maxexp,
+    )
+    # Two huge operands are scaled down, as the result is then proportional to them. Tiny ones are
+    # scaled up, which only adds a multiple of ln 2.
+    smaller, larger = bits.in_order(bits.magnitude(a), bits.magnitude(b))
+    huge, tiny = smaller > 2.0 ** (top // 2), larger < 2.0 ** (-3 * top // 8)
+
+    def rescaled(x: Array) -> tuple[Array, Array]:
+        size = bits.magnitude(x)
+        low = tiny | subnormals.lifted(size, lift)[1]
+        size = jnp.where(huge, size * (1 / _HEADROOM), size)
+        size = jnp.where(low, subnormals.magnified(size, lift), size)
+        return bits.flip(size, bits.sign_bit(x)), arithmetic.either(low, lift, 0)
+
+    (a, a_lift), (b, b_lift) = rescaled(a), rescaled(b)
+    operands = arithmetic.exactly(a), arithmetic.exactly(b)
+    c = operands[0] + operands[1]
+    smaller, larger = map(arithmetic.exactly, bits.in_order(abs(a), abs(b)))
+    other = larger.where((a < 0) == (b < 0), _size(c))
+    ordered = smaller.value < other.value
+    k, upper, lower = _smooth(
+        arithmetic, smaller.where(ordered, other), other.where(ordered, smaller)
+    )
+
+    (a_factor, a_power), (b_factor, b_power), (c_factor, c_power) = (
+        _separated(arithmetic, stirling.sine(arithmetic, _size(r)).where(x.value < 0, x))
+        for x, r in zip((*operands, c), _offsets(arithmetic, a, b), strict=False)
+    )
+    doublings = c_power - a_power - b_power + a_lift + b_lift - arithmetic.either(tiny, lift, 0)
+    odd = (a < 0) ^ (b < 0) ^ (c.value < 0)
+    upper, lower = (
+        lower.where(odd, upper) * c_factor,
+        upper.where(odd, lower) * (a_factor * b_factor),
+    )
+    y = k.scaled(arithmetic.either(odd, -1, 1)) + logarithm.log_ratio(
+        arithmetic, upper, lower, doublings
+    )
+    return Scaled(y, [arithmetic.either(huge, _HEADROOM, 1)])
+
+
+def _separated(arithmetic: Arithmetic, x: Number) -> tuple[Number, Array | float]:
+    """x as a moderate factor and an exponent, unless there is range to spare."""
+    if arithmetic.widened:
+        return x, 0.0
+    large = x.value > 1  # Twice the largest float has no reciprocal.
+    factor, exponent = logarithm.separated(arithmetic, x.scaled(arithmetic.either(large, 0.25, 1)))
+    return factor, exponent + arithmetic.either(large, 2, 0)
+
+
+def _poles(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Where a, b and their exact sum are at a pole of Γ."""
+    first, second, total = stirling.offset(a), stirling.offset(b), a + b
+    zero = subnormals.is_zero(a), subnormals.is_zero(b)
+    opposite = bits.to_bits(a) == bits.to_bits(-b)
+    # Offsets that are subnormal compare as zero, but are told apart by `zero`.
+    fractional = (abs(a) < 0.5) & (first == 0) & ~zero[0] | (abs(b) < 0.5) & (second == 0) & ~zero[
+        1
+    ]
+    whole = ((first == -second) | (abs(first) == 0.5) & (first == second)) & ~fractional
+    return (
+        stirling.is_pole(a) | zero[0],
+        stirling.is_pole(b) | zero[1],
+        whole & (total <= 0) | opposite,
+    )
+
+
+def _betaln_edges(y: Array, a: Array, b: Array) -> Array:
+    at_a, at_b, at_sum = _poles(a, b)
+    smaller, infinite = jnp.minimum(a, b), (a == np.inf) | (b == np.inf)
+    rises = at_a | at_b | infinite & (bits.is_negative(a) | bits.is_negative(b))
+    y = jnp.where(rises, np.inf, jnp.where(at_sum | infinite, -np.inf, y))
+    y = jnp.where((a == 1) & (b == 1), 0, y)
+    return bits.nan_where(~(smaller > -np.inf) | rises & at_sum, y)
+
+
+def _series_slope(arithmetic: Arithmetic, y: Array, z: Array) -> Array:
+    """The divided difference between y and z of z · P(z), the last term of ψ's series."""
+    value = slope = jnp.zeros_like(z)
+    for term in reversed(fits.coefficients(stirling.DIGAMMA, arithmetic.fits.grade)):
+        value = value * z + float(term)
+        slope = slope * y + value
+    return slope
+
+
+def _slope(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
+    """ψ(a) - ψ(a + b), as a sum of terms that each hold the step as a factor."""
+    arithmetic, top = arithmetic.extended(), jnp.finfo(a.dtype).maxexp
+    # What may be huge is counted in larger units, and a step that would underflow is magnified.
+    scale = arithmetic.either(jnp.maximum(abs(a), abs(b)) > 2.0 ** (top - 16), 1 / _HEADROOM, 1)
+    slight = abs(b) < 2.0 ** (-top // 2) * abs(a) * bits.at_most(abs(a), 1.0)
+    lift = arithmetic.either(slight, 2.0 ** (3 * top // 8), 1)
+    start, step, unit = arithmetic.exactly(a), arithmetic.exactly(b), arithmetic.exactly(scale)
+    c = start.scaled(scale) + step.scaled(scale)
+    step, a_below, c_below = step.scaled(lift).scaled(scale), a < 0, c.value < 0
+    size, a_size, c_size = _size(start), _size(start).scaled(scale), _size(c)
+    growth = step.scaled(arithmetic.either(a_below, -1, 1)).where(
+        a_below == c_below, c_size - a_size
+    )
+
+    # ψ(1 + |c|) - ψ(1 + |a|).
+    v, w = a_size + unit * SHIFT, c_size + unit * SHIFT
+    lifted_s = growth / (v + w)
+    s = lifted_s.scaled(1 / lift)
+    near = (lifted_s * logarithm.atanh_over_argument(arithmetic, s)).scaled(2.0)
+    smooth = near.where(abs(s.value) < 1 / 3, logarithm.log_ratio(arithmetic, w, v))
+    iv, iw = ((unit / x).value for x in (v, w))
+    bend = _series_slope(arithmetic, iv * iv, iw * iw) * iv * (iv + iw)
+    smooth = smooth - growth / w * arithmetic.exactly(bend)
+    for shift in (3, 2, 1):
+        smooth = smooth + growth / (c_size + unit * shift) / (size + shift)
+
+    # The poles' term is -1/x above zero, and -π cot πx below it.
+    r = _offsets(arithmetic, a, b)
+    both, nearest = a_below & c_below, r.a.where(a_below, r.c)
+    third = stirling.sine(arithmetic, r.b.where(both, 0.5 - _size(nearest)))
+    a_factor = stirling.sine(arithmetic, r.a).where(a_below, start)
+    c_factor = stirling.sine(arithmetic, r.c).where(c_below, c)
+    across = third.scaled(jnp.where(r.whole == 0, lift, -lift)).where(a_below, step)
+    alike = across / c_factor / a_factor
+    cosine, one = third * constants.PI, arithmetic.constant(1)
+    unlike = cosine.where(a_below, one) / a_factor - cosine.where(c_below, unit) / c_factor
+    return Scaled(-(smooth + alike.where(a_below == c_below, unlike)), [1 / lift])
+
+
+def _slope_edges(y: Array, a: Array, b: Array) -> Array:
+    at_a, _, at_sum = _poles(a, b)
+    y = jnp.where((a == np.inf) & jnp.isfinite(b), 0, y)
+    y = jnp.where((b == np.inf) & jnp.isfinite(a), -np.inf, y)
+    return bits.nan_where(at_a | at_sum, y)
+
+
+BETALN = Operator(
+    name="betaln",
+    formula=_betaln,
+    edges=_betaln_edges,
+    partials=(lambda at, t: t * at(_SLOPE), lambda at, t: t * at(_SLOPE, *at.operands[::-1])),
+    exceptions={methods.CPU_NARROW: TWO_NARROW_IN_F64},
+    typical=(0, 50),
+    poles=(0.0,),
+    poles_repeat=True,
+    cancels="anywhere",
+    bounds=(*modes.NARROW_PAIRS, *modes.STATISTICAL),
+)
+_SLOPE: Function = Function(
+    name="betaln_slope",
+    formula=_slope,
+    edges=_slope_edges,
+    partials=(
+        lambda at, t: t * (at(TRIGAMMA, at.x) - at(TRIGAMMA, at.x + at.operands[1])),
+        lambda at, t: t * -at(TRIGAMMA, at.x + at.operands[1]),
+    ),
+)
+
+
+@public(BETALN)
+def betaln(
+    a: ArrayLike, b: ArrayLike, /, *, mode: Mode = DEFAULT_MODE, soc: SocLike = None
+) -> Array:
+    """log |Γ(a) Γ(b) / Γ(a + b)|, accurate however large either argument is, broadcasting."""
+    return call(BETALN, mode, soc, a, b)
