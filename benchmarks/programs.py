@@ -171,11 +171,44 @@ def periodic_box(size):
     return distances, (_normal(0, 3, int(512 * size**0.5), scale=5),)
 
 
-# Their operators stand inside `jax.nn` or `%`, so they take no `m`. Each computes what is named.
+def _regression(size, log_likelihood, responses):
+    """The log likelihood and its gradient, for a linear model of a mean and of a concentration."""
+
+    def total(weights, x, y):
+        return jnp.sum(log_likelihood(*(weights @ x), y))
+
+    n = int(65536 * size)
+    y = responses(np.random.default_rng(0), n).astype(np.float32)
+    return jax.value_and_grad(total), (_normal(0, 2, 8, scale=0.2), _normal(1, 8, n), y)
+
+
+def negative_binomial(size):
+    from numpyro import distributions
+
+    def log_likelihood(first, second, counts):
+        model = distributions.NegativeBinomial2(jnp.exp(first + 2), jnp.exp(second + 1))
+        return model.log_prob(counts)
+
+    return _regression(size, log_likelihood, lambda rng, n: rng.negative_binomial(3, 0.3, n))
+
+
+def beta_regression(size):
+    from numpyro import distributions
+
+    def log_likelihood(first, second, shares):
+        model = distributions.BetaProportion(jax.nn.sigmoid(first), jnp.exp(second + 2))
+        return model.log_prob(shares)
+
+    return _regression(size, log_likelihood, lambda rng, n: rng.beta(3, 4, n))
+
+
+# Their operators stand inside a library or `%`, so they take no `m`. Each computes what is named.
 LIBRARY_PROGRAMS = {
     "transformer": ("training step", transformer),
     "logistic_regression": ("Hessian", logistic_regression),
     "periodic_box": ("distances", periodic_box),
+    "negative_binomial": ("value and gradient", negative_binomial),
+    "beta_regression": ("value and gradient", beta_regression),
 }
 
 

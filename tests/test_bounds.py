@@ -23,6 +23,8 @@ class BoundsTest(parameterized.TestCase):
             for mode in operator.modes_for(dtype):
                 case = mode, dtype, platform
                 self.assertEqual(operator.bound(*case), bounds.bound(name, *case), case)
+        self.assertEqual(operator.cancels, bounds.CANCELS.get(name))
+        self.assertEqual(modes.CANCELLATION_FLOOR, bounds.FLOOR)
         for mode in operator.modes:
             self.assertEqual(operator.limit(mode), bounds.limit(name, mode), mode)
             self.assertEqual(modes.derivative_bound(mode), bounds.derivative_bound(mode), mode)

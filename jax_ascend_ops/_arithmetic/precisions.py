@@ -58,12 +58,15 @@ class Fits:
       operator: The operator whose own coefficients and patches round every float32 correctly.
       tail_share: In pairs, terms below this share of a polynomial are summed as single floats.
       leading_term_last: Whether r · P(r²) is computed as r + r³ · Q(r²), which rounds once less.
+      estrin: Whether long float64 polynomials are summed as trees. That shortens the chain of
+        dependent steps, which is what limits a long kernel on a CPU.
     """
 
     grade: str
     operator: str = ""
     tail_share: float = 1 / 6
     leading_term_last: bool = False
+    estrin: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,9 +135,12 @@ class Arithmetic:
     def extended(self) -> "Arithmetic":
         """This arithmetic with a dozen more bits, for a result far smaller than its terms."""
         grade = "double_extended" if self.fits.grade == "double_pair" else "single_extended"
-        longer = self.with_tail_share(2.0**-12).changed("fits", grade=grade)
+        longer = self.with_tail_share(2.0**-12).with_estrin().changed("fits", grade=grade)
         too_short = self.number is Pair and self.dtype == np.float32
         return longer.changed("working", number=LongPair) if too_short else longer
+
+    def with_estrin(self) -> "Arithmetic":
+        return self.changed("fits", estrin=True)
 
     def with_tail_share(self, share: float) -> "Arithmetic":
         """A copy that sums in pairs at least the terms above this share of a polynomial."""
@@ -157,7 +163,7 @@ class Arithmetic:
         terms = declared.coefficients(fit, self.fits.grade, self.fits.operator)
         leading = 1 if self.number is Plain else self._leading_terms(fit, terms)
         result = self.constant(terms[leading - 1]).plus_tail(
-            z.value * _horner(terms[leading:], z.value)
+            z.value * _horner(terms[leading:], z.value, self.fits.estrin)
         )
         for i in reversed(range(leading - 1)):
             term = self.constant(terms[i])
@@ -203,12 +209,14 @@ def _rest_over_term(fit: Fit, terms: Sequence[Fraction]) -> tuple[float, float]:
     return float(ratios.min()), float(ratios.max())
 
 
-def _horner(terms: Sequence[Fraction], z: Array) -> Array:
+def _horner(terms: Sequence[Fraction], z: Array, estrin: bool = False) -> Array:
     steps: list[Any] = [float(term) for term in terms]
-    if z.dtype == np.float64 and len(steps) >= 8:
+    while z.dtype == np.float64 and len(steps) >= (6 if estrin else 8):
         # So long a chain waits on itself. Taking terms in twos halves it, for one more multiply.
         twos = [z * odd + even for even, odd in zip(steps[::2], steps[1::2], strict=False)]
         steps, z = twos + steps[2 * len(twos) :], z * z
+        if not estrin:
+            break
     return functools.reduce(lambda result, step: result * z + step, reversed(steps))
 
 

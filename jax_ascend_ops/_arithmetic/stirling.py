@@ -58,7 +58,10 @@ def pole_factor(arithmetic: Arithmetic, a: Array, negative: Array) -> Number:
 
 def correction(arithmetic: Arithmetic, inverse: Number) -> Number:
     """ln Γ(v + 1/2) less v ln v - v + ln √(2π), from 1/v."""
-    return arithmetic.odd_polynomial(_LOG_GAMMA, inverse)
+    roughly = arithmetic.changed("fits", tail_share=2.0**-6)  # It is at most 1/84.
+    return roughly.odd_polynomial(
+        _LOG_GAMMA, inverse, arithmetic.exactly(inverse.value * inverse.value)
+    )
 
 
 def capped(arithmetic: Arithmetic, a: Number) -> Number:
@@ -69,19 +72,20 @@ def capped(arithmetic: Arithmetic, a: Number) -> Number:
     return arithmetic.constant(cap).where(a.value > cap, a)
 
 
-def rising(middle: Number, step: Number | float = 1) -> Number:
-    """The product of three numbers a step apart, from the middle one."""
-    return middle * (middle * middle - step * step)  # type: ignore[operator]
+def rising(middle: Number, step: Number) -> Number:
+    """The product of three positive numbers a step apart, from the middle one."""
+    return middle * (middle * middle).plus_smaller(-(step * step))
 
 
 class Shifted:
     """The parts of ln Γ(1 + a) and its derivatives, for any finite a ≥ 0."""
 
     def __init__(self, arithmetic: Arithmetic, a: Number) -> None:
-        self.arithmetic, self.v, near = arithmetic, a + SHIFT, capped(arithmetic, a)
-        self.middle = near + 2
-        self.product = rising(self.middle)
-        self.inverse = 1 / (self.v if arithmetic.widened else near + SHIFT)
+        self.arithmetic, self.v = arithmetic, a + SHIFT
+        near = capped(arithmetic, self.v)
+        self.middle = near.plus_smaller(arithmetic.constant(2 - SHIFT))
+        self.product = rising(self.middle, arithmetic.constant(1))
+        self.inverse = 1 / near
 
     @functools.cached_property
     def log(self) -> Number:
@@ -93,12 +97,15 @@ class Shifted:
 
     def log_gamma(self, scale: Array | None = None) -> Number:
         """ln Γ(v + 1/2). Where it might overflow, a power of two may scale its large term."""
+        constant = self.arithmetic.constant
         v = self.v if scale is None else self.v.scaled(scale)
-        return v * (self.log - 1) + (correction(self.arithmetic, self.inverse) + HALF_LN_TWO_PI)
+        return (v * self.log.plus_smaller(constant(-1))) + constant(HALF_LN_TWO_PI).plus_smaller(
+            correction(self.arithmetic, self.inverse)
+        )
 
 
 def beside_zero(arithmetic: Arithmetic, y: Number, fit: Fit, d: Array, rest: float = 0) -> Number:
     """`y`, but within the fit's reach of a simple zero a polynomial in the distance, d + rest."""
     distance = arithmetic.exactly(d) + rest if rest else arithmetic.exactly(d)
-    near = arithmetic.odd_polynomial(fit, distance, distance)
+    near = arithmetic.changed("fits", tail_share=1 / 2).odd_polynomial(fit, distance, distance)
     return near.where(jnp.abs(d) < fit.reach, y)

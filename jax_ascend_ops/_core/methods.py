@@ -88,6 +88,8 @@ TABLE: Methods = {
 
 # The cases for which functions have exceptions.
 BFLOAT16, FLOAT16 = Case(None, None, ("bfloat16",)), Case(None, None, ("float16",))
+# For a short formula that some CPUs run far more slowly than they gather from a table.
+GPU_BFLOAT16, GPU_FLOAT16 = (case._replace(platform="accelerator") for case in (BFLOAT16, FLOAT16))
 FAST_CPU = Case(_FAST, "cpu", _FLOAT32)
 FAST_CPU_NARROW = Case(_FAST, "cpu", NARROW)
 FAST_CPU_WITH_FMA = FAST_CPU._replace(fused=True)

@@ -67,7 +67,7 @@ ATAN = Operator(
     | methods.fast_float32(_fast_atan)
     | {
         methods.BFLOAT16: ShortFormula(short_formulas.atan, 4, slope=1.0),
-        methods.FLOAT16: ShortFormula(short_formulas.atan, 7),
+        methods.GPU_FLOAT16: ShortFormula(short_formulas.atan, 7),
     },
     correct_rounding=CorrectRounding({"atan": 10}),
     typical=(-100, 100),

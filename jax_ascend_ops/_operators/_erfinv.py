@@ -62,7 +62,7 @@ def _variable(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
 
 
 def _erfinv(arithmetic: Arithmetic, a: Array) -> Scaled:
-    arithmetic, lift = arithmetic.with_tail_share(1 / 16), 2 * bits.precision(a.dtype)
+    arithmetic, lift = arithmetic.with_tail_share(1 / 16).with_estrin(), 2 * bits.precision(a.dtype)
     raised, low = subnormals.lifted(a, lift)
     t, _ = _variable(arithmetic, a)
     y = arithmetic.odd_polynomial(_RANGES[a.dtype].value, arithmetic.exactly(raised), t)

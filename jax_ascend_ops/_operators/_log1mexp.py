@@ -30,7 +30,7 @@ _BEND = Fit(
 
 
 def _log1mexp(arithmetic: Arithmetic, x: Array) -> Scaled:
-    arithmetic = arithmetic.with_tail_share(1 / 16)
+    arithmetic = arithmetic.with_tail_share(1 / 16).with_estrin()
     f, k = logarithm.split(x)
     number = arithmetic.exactly(bits.at_most(x, exponential.far(x)))
     square = number * number

@@ -21,7 +21,7 @@ _STRAIGHT = 22.0  # From here on, e^-2a is lost even in float64.
 
 
 def _log_cosh(arithmetic: Arithmetic, a: Array) -> Scaled:
-    precision, near = bits.precision(a.dtype), a < 1
+    arithmetic, precision, near = arithmetic.with_estrin(), bits.precision(a.dtype), a < 1
     # a² / 2 can be a tie. A floor on the polynomial's argument keeps the result just below it.
     floored = arithmetic.exactly(bits.at_least(a, 2.0 ** -(3 * precision // 4)))
     lift = 1.0 if arithmetic.widened else 2.0**precision  # So that no low part underflows.

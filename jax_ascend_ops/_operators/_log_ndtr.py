@@ -37,6 +37,7 @@ class _Area:
 
 
 def _log_ndtr(arithmetic: Arithmetic, x: Array) -> Scaled:
+    arithmetic = arithmetic.with_estrin()
     area = _Area(arithmetic, x)
     factor, k = logarithm.separated(arithmetic, area.left.normalized())
     a = arithmetic.exactly(jnp.where(x < 0, area.a, 0))

@@ -64,7 +64,11 @@ def _distance(arithmetic: Arithmetic, a: Array, b: Array) -> Number:
 
 def _logaddexp(arithmetic: Arithmetic, a: Array, b: Array) -> Number:
     arithmetic, top = arithmetic.extended(), jnp.maximum(a, b)
-    bend, power = _bend(arithmetic, _distance(arithmetic, jnp.where(a < b, a, b), top))
+    gap, far = (
+        arithmetic.exactly(jnp.where(a < b, a, b)) - arithmetic.exactly(top),
+        exponential.far(a),
+    )
+    bend, power = _bend(arithmetic, gap.where(gap.value > -far, arithmetic.constant(-far)))
     return arithmetic.exactly(top) + bend.normalized().scaled(power.value)
 
 

@@ -113,7 +113,9 @@ LOG = Operator(
     exceptions=methods.FAST_EVERYWHERE
     | methods.fast_float32(_fast_log, logarithm.quick_edges)
     | {
-        methods.BFLOAT16: ShortFormula(functools.partial(short_formulas.log, subnormal=True), 5),
+        methods.GPU_BFLOAT16: ShortFormula(
+            functools.partial(short_formulas.log, subnormal=True), 5
+        ),
         methods.FLOAT16: ShortFormula(functools.partial(short_formulas.log, subnormal=False), 6),
     },
     correct_rounding=CorrectRounding(

@@ -1,4 +1,4 @@
-"""cbrt and rsqrt, with no division and no square root, which a GPU would only approximate.
+"""cbrt and rsqrt, which need no division and no square root, as a GPU only approximates those.
 
 The bits of a give a guess r at its inverse nth root. With e = 1 - a · r^n, the true one is
 r · (1 - e)^(-1/n), and a few terms of the binomial series finish any power of it.
@@ -15,8 +15,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_ascend_ops._arithmetic import bits, compiler, subnormals
-from jax_ascend_ops._arithmetic.numbers import Number, Scaled
-from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
+from jax_ascend_ops._arithmetic.precisions import F32_IN_PAIRS, Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator
@@ -93,6 +93,18 @@ def _rsqrt(arithmetic: Arithmetic, x: Array) -> Scaled:
     return _finished(arithmetic, root.r, root, Fraction(1, 2), 1)
 
 
+def _divided_rsqrt(arithmetic: Arithmetic, x: Array) -> Scaled:
+    """A CPU's square root and division are a quicker first guess, which one term then finishes."""
+    lift = bits.precision(x.dtype)
+    a, low = subnormals.lifted(bits.magnitude(x), 2 * lift)
+    r = compiler.divide(1, compiler.sqrt(bits.flip(a, bits.sign_bit(x))))
+    guess = arithmetic.exactly(r)
+    high, rest = (arithmetic.exactly(compiler.opaque(a)) * guess * guess).parts
+    y = r + 0.5 * r * (compiler.opaque(1 - high) - rest)
+    # At zero and infinity the correction is NaN, and the guess is right as it is.
+    return Scaled(Plain(jnp.where(y > 0, y, r)), [arithmetic.either(low, 2.0**lift, 1)])
+
+
 def _with_pole(y: Array, a: Array) -> Array:
     return jnp.where(subnormals.is_zero(a), np.inf, jnp.where(a == np.inf, 0, y))
 
@@ -126,7 +138,8 @@ RSQRT = Operator(
     formula=_rsqrt,
     edges=_rsqrt_edges,
     partials=(lambda at, t: t * (times(-0.5, at.y) / at.x),),
-    exceptions=methods.FAST_EVERYWHERE | methods.ROUNDED_BY_DEFAULT,
+    exceptions={methods.CPU_FLOAT32: methods.Method(F32_IN_PAIRS, _divided_rsqrt, lambda y, x: y)}
+    | methods.FAST_EVERYWHERE,
     correct_rounding=CorrectRounding({}),
     typical=(0, 100),
     domain=(0.0, math.inf),
