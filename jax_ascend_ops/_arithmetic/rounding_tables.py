@@ -21,6 +21,11 @@ POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.3909ab3ac2c64p-4", "-0x1.03666f33b26a5p-4", "0x1.71107d53f7c33p-5",
         "-0x1.34203146303c7p-6",
     ),
+    ("atanh", "erfinv"): (
+        "0x1.0000000000000p+0", "0x1.55555562498ddp-2", "0x1.99998593a9e58p-3",
+        "0x1.2497e572f0655p-3", "0x1.c5dc9109afe9fp-4", "0x1.7696854b6452ap-4",
+        "0x1.cba9944d0fd64p-3", "-0x1.580f4e2a00b00p+1", "0x1.d74a20ccf5e10p+3",
+    ),
     ("coshm1", "cosh"): (
         "0x1.0000000000000p-1", "0x1.5555555730fe1p-5", "0x1.6c16b81a82b1fp-10",
         "0x1.a036fa8c475d9p-16", "0x1.0b3f5fe16aa99p-22",
@@ -71,6 +76,18 @@ POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {
         "-0x1.6d62c0bf05e91p-16", "-0x1.0e6f54c789f05p-16", "-0x1.f21a0a2f00906p-21",
         "0x1.f1ce8a32eaf4ep-19", "0x1.cf4e0faf88f67p-20", "-0x1.94c3a9c2c60a5p-23",
         "-0x1.a2e99e0a3c254p-22", "-0x1.9c435742a0c35p-24",
+    ),
+    ("erfinv", "erfinv"): (
+        "0x1.fb2d98856804dp+0", "0x1.2a62cbb23039bp+2", "0x1.bdeff29feec4bp+1",
+        "0x1.82d3806af48e7p-2", "0x1.3a4c266351dfap+3", "0x1.2d9be82b3d2e9p+4",
+        "-0x1.8bb5850eaa2dap+4", "-0x1.35e304b840a3bp+5", "0x1.80e748ec61582p+7",
+        "0x1.cff4519592382p+7", "-0x1.98e8ee281b36fp+9", "-0x1.88f912b554f0ep+9",
+        "0x1.e9e7665cc7ec0p+11", "0x1.59401e5a2cab9p+11", "-0x1.13422a7aac8dbp+14",
+        "-0x1.77b9c7ba97582p+12", "0x1.44c1f1ad8d97fp+16", "0x1.0248e28ec6aaap+12",
+        "-0x1.71789035f05bdp+18", "0x1.7e65de651bd5bp+15", "0x1.7ddaf35d3fd11p+20",
+        "-0x1.f99a7d343dcffp+17", "-0x1.406699ad0e4aep+22", "0x1.d9e0719494449p+18",
+        "0x1.7646eff30ddacp+23", "0x1.8706625a51141p+19", "-0x1.b691687bba512p+23",
+        "-0x1.d470051b638d8p+21",
     ),
     ("exp", "erfc"): (
         "0x1.0000000000000p+0", "0x1.ffffffffff392p-1", "0x1.ffffffffe72dcp-2",
