@@ -67,8 +67,4 @@ def jnp_peer(name):
         "sinpi": lambda x: jnp.sin(jnp.pi * x),
         "cospi": lambda x: jnp.cos(jnp.pi * x),
     }
-    if name == "log_ndtr":  # JAX refuses 16 bits.
-        return lambda x: peers.peer(name)(x.astype(jnp.promote_types(x.dtype, "f4"))).astype(
-            x.dtype
-        )
     return peers.peer(name) or composed[name]

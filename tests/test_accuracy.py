@@ -58,6 +58,16 @@ class BoundTest(parameterized.TestCase):
         for mode in ("high_precision", "high_performance"):
             support.assert_within_bound(support.operator(name, mode), name, mode, x)
 
+    @parameterized.parameters(
+        ("erf", "0x1.400000099aa75p+0"),
+        ("erf", "0x1.40000000109bdp+0"),
+        ("erfc", "0x1.a33baf0932b0ap+4"),
+    )
+    def test_float64_where_a_polynomials_terms_cancel_most(self, name, at):
+        x = np.array([float.fromhex(at)])
+        for fn in support.operator(name), support.accelerator_kernel(name, "portable", True):
+            support.assert_within_bound(fn, name, "portable", x)
+
     @parameterized.parameters(*support.SINGLE_VALUED)
     def test_one_operation_at_a_time_so_that_nothing_is_fused(self, name):
         """Without `jit` no multiply is fused with an add, as on a CPU that cannot."""

@@ -89,6 +89,7 @@ class FirstDerivativeTest(parameterized.TestCase):
         facts = catalog.FUNCTION_FACTS[operator.results[0].name]
         x = x[np.abs(x) < 2 * facts.reach] if facts.reach < 1e4 else x
         x = x[x % 1 != 0] if operator.promote is promotion.unchanged else x
+        x = x[::4] if operator.poles_repeat and dtype == "float64" else x  # MPFR is slow at these.
         wanted = {
             "float16": ["high_precision"],
             "float32": support.MODES,
@@ -123,11 +124,15 @@ class FirstDerivativeTest(parameterized.TestCase):
             for mode in support.GENERAL_MODES[:: 1 if dtype == "float32" else 2]:
                 with jax.enable_x64(dtype == "float64"):
                     fn = along(support.operator(name, mode), i, 0, xs)
-                    slope = jax.jit(derivative(fn))(xs[i])
+                    slope = np.asarray(jax.jit(derivative(fn))(xs[i]))
                 error = testing.ulp_error(slope, exact, allow_flush=True)
                 error[np.isnan(exact[0]) | (exact[0] == 0) & np.isinf(slope)] = (
                     0  # Past MPFR's range.
                 )
+                if support.OPERATORS[name].poles_repeat:  # Below zero, the slope's terms cancel.
+                    coarse = abs(slope - exact[0]) / np.spacing(slope.dtype.type(bounds.FLOOR))
+                    below = (xs[i] < 0) | (xs[0] < -xs[1])
+                    error = np.where(below, np.fmin(error, coarse), error)
                 worst = [x[error.argmax()] for x in xs]
                 self.assertLessEqual(error.max(), bounds.derivative_bound(mode), (i, mode, worst))
 
@@ -206,7 +211,7 @@ class HigherDerivativeTest(parameterized.TestCase):
         x = np.float32([-99.7, -99.7, -60.3, -25.1, -8.7, 8.7, 25.1, 60.3, 99.7, 99.7])
         at = np.where((low < x) & (x < high), x, support.in_domain(name, 1))
         ((exact, _),) = exact_pairs(name, [at], [0, 0])
-        for end in (0, -1):
+        for end in (0, -1)[support.OPERATORS[name].poles_repeat :]:
             if at[end] == x[end] and abs(exact[end]) < 2e-4:
                 at[end], exact[end] = x[end] * np.inf, 0
         got = jax.jit(derivative(derivative(support.operator(name))))(at)

@@ -62,7 +62,7 @@ class CancellationTest(parameterized.TestCase):
         (error,) = judge.errors(
             np.asarray(spoiled(x)), judge.exact_values(*references.resolve("lgamma"), x), False
         )
-        swept = testing.sweep(spoiled, "lgamma", low=x[0], high=x[0]).max_ulp
+        swept = testing.sweep(spoiled, "lgamma", low=x[0], high=x[0], stride=2**20).max_ulp
         np.testing.assert_allclose([error, swept], expected, rtol=0.1)
 
     def test_the_reference_for_two_operands_agrees_with_mpmath(self):

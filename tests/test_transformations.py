@@ -21,8 +21,8 @@ BASIC = """
     abs add and bitcast_convert broadcast_in_dim compare complex constant convert
     count_leading_zeros divide dynamic_slice floor fma gather imag iota is_finite map
     maximum minimum multiply negate
-    not optimization_barrier or real reduce reduce_precision reshape return select shift_left
-    shift_right_arithmetic shift_right_logical sqrt subtract xor
+    not optimization_barrier or real reduce reduce_precision reshape return round_nearest_even
+    select shift_left shift_right_arithmetic shift_right_logical sqrt subtract xor
 """
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
+from jax_ascend_ops._testing.sweeps import peers
 from tests import support
 
 DTYPES = [
@@ -80,7 +81,7 @@ class TwoOperandTest(parameterized.TestCase):
         arguments = [2, 1.5, *(np.ones(3, dtype) for dtype in dtypes)]
         with jax.enable_x64(case[0]), jax.numpy_dtype_promotion(case[1]):
             for a, b in itertools.product(arguments, repeat=2):
-                if expected := outcome(getattr(jnp, name), a, b):
+                if expected := outcome(peers.peer(name), a, b):
                     self.assertEqual(outcome(getattr(ops, name), a, b), expected, (a, b))
 
     def test_an_integer_exponent_is_not_rounded(self):

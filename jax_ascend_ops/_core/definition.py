@@ -234,8 +234,9 @@ class Operator(Function):
 
     def poles_down_to(self, lowest: float) -> list[float]:
         """Its poles, with those that repeat listed as far as `lowest`."""
-        repeated = np.arange(min(self.poles) - 1, lowest - 1, -1.0) if self.poles_repeat else []
-        return [*self.poles, *map(float, repeated)]
+        if not self.poles_repeat:
+            return list(self.poles)
+        return [*self.poles, *np.arange(min(self.poles) - 1, lowest - 1, -1.0).tolist()]
 
     def limit(self, mode: Mode) -> float:
         """The largest |x| that the bound of `mode` covers."""

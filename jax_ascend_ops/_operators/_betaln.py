@@ -93,16 +93,15 @@ def _betaln(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
     (a, a_lift), (b, b_lift) = rescaled(a), rescaled(b)
     operands = arithmetic.exactly(a), arithmetic.exactly(b)
     c = operands[0] + operands[1]
-    smaller, larger = map(arithmetic.exactly, bits.in_order(abs(a), abs(b)))
-    other = larger.where((a < 0) == (b < 0), _size(c))
-    ordered = smaller.value < other.value
-    k, upper, lower = _smooth(
-        arithmetic, smaller.where(ordered, other), other.where(ordered, smaller)
-    )
+    least, most = map(arithmetic.exactly, bits.in_order(abs(a), abs(b)))
+    other = most.where((a < 0) == (b < 0), _size(c))
+    ordered = least.value < other.value
+    k, upper, lower = _smooth(arithmetic, least.where(ordered, other), other.where(ordered, least))
 
+    offsets = _offsets(arithmetic, a, b)
     (a_factor, a_power), (b_factor, b_power), (c_factor, c_power) = (
         _separated(arithmetic, stirling.sine(arithmetic, _size(r)).where(x.value < 0, x))
-        for x, r in zip((*operands, c), _offsets(arithmetic, a, b), strict=False)
+        for x, r in zip((*operands, c), (offsets.a, offsets.b, offsets.c), strict=True)
     )
     doublings = c_power - a_power - b_power + a_lift + b_lift - arithmetic.either(tiny, lift, 0)
     odd = (a < 0) ^ (b < 0) ^ (c.value < 0)
@@ -204,7 +203,7 @@ def _slope_edges(y: Array, a: Array, b: Array) -> Array:
     at_a, _, at_sum = _poles(a, b)
     y = jnp.where((a == np.inf) & jnp.isfinite(b), 0, y)
     y = jnp.where((b == np.inf) & jnp.isfinite(a), -np.inf, y)
-    return bits.nan_where(at_a | at_sum, y)
+    return jnp.where(subnormals.is_zero(b) & ~jnp.isnan(a), 0, bits.nan_where(at_a | at_sum, y))
 
 
 BETALN = Operator(

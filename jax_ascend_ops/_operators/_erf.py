@@ -89,10 +89,14 @@ def _erf(arithmetic: Arithmetic, a: Array, raised: Array) -> Number:
     if arithmetic.widened:
         return arithmetic.odd_polynomial(_WHOLE, x)
     offset = raised - centre
-    large = arithmetic.polynomial(fit, arithmetic.exactly(offset))
-    if a.dtype == np.float64:  # The offset rounds below 1.5, where the slope is about 0.18.
+    if a.dtype == np.float32:
+        large = arithmetic.polynomial(fit, arithmetic.exactly(offset))
+    else:
+        # At its left end this polynomial's terms cancel. There the offset also rounds, up to 1.5,
+        # and a chord of erf's slope makes up for that.
+        large = arithmetic.with_tail_share(1 / 32).polynomial(fit, arithmetic.exactly(offset))
         lost = raised - compiler.opaque(compiler.opaque(offset) + centre)
-        large = large.plus_tail(0.18 * lost)
+        large = large.plus_tail((0.82 - 0.47 * raised) * lost)
     # The small one's terms cancel by a third, so one more of them is summed in pairs.
     return large.where(a > _NEAR, arithmetic.with_tail_share(1 / 8).odd_polynomial(_SMALL, x))
 
@@ -123,6 +127,8 @@ def _fast_erfc(arithmetic: Arithmetic, x: Array) -> Number:
 
 
 def _erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
+    if x.dtype == np.float64:  # Or else the errors of two long polynomials add up to over 1 ULP.
+        arithmetic = arithmetic.with_tail_share(1 / 16)
     bell = gaussian.Bell(arithmetic, x, 1)
     return bell.mirrored(bell.tail_ratio(), 2, x < 0)
 

@@ -100,6 +100,7 @@ def _divided_rsqrt(arithmetic: Arithmetic, x: Array) -> Scaled:
     r = compiler.divide(1, compiler.sqrt(bits.flip(a, bits.sign_bit(x))))
     guess = arithmetic.exactly(r)
     high, rest = (arithmetic.exactly(compiler.opaque(a)) * guess * guess).parts
+    assert rest is not None
     y = r + 0.5 * r * (compiler.opaque(1 - high) - rest)
     # At zero and infinity the correction is NaN, and the guess is right as it is.
     return Scaled(Plain(jnp.where(y > 0, y, r)), [arithmetic.either(low, 2.0**lift, 1)])
