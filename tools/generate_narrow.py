@@ -47,6 +47,8 @@ class Problem:
     @np.errstate(all="ignore")
     def __init__(self, name, dtype, short):
         self.short, dtype = short, np.dtype(dtype)
+        cases = (case for case, each in _table.OPERATORS[name].exceptions.items() if each is short)
+        self.on_cpu = any(case.platform != "accelerator" for case in cases)
         words = np.arange(2 ** (15 if _table.OPERATORS[name].symmetry else 16), dtype=np.uint16)
         words = words[0x80:] if short.slope else words
         exact = judge.exact_values(*references.resolve(name), words.view(dtype))
@@ -125,7 +127,7 @@ class Problem:
                 failed |= ~(same | np.isnan(y) & np.isnan(wanted))
                 failed |= (abs(y) < _TINY) & (abs(wanted.astype(np.float32)) >= _TINY)
                 # A CPU's quick cast would not break a tie to even.
-                if wanted.dtype == jnp.bfloat16:
+                if self.on_cpu and wanted.dtype == jnp.bfloat16:
                     failed |= y.view(np.uint32) & 0xFFFF == 0x8000
         return failed
 

@@ -50,8 +50,8 @@ COEFFICIENTS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.9494fep-10",
     ),
     ("log", "bfloat16"): (
-        "-0x1.ffec32p-2", "0x1.5561dcp-2", "-0x1.01e14ep-2", "0x1.ab5fa8p-3",
-        "-0x1.4a06e4p-3",
+        "-0x1.ffec1cp-2", "0x1.5561e2p-2", "-0x1.01e282p-2", "0x1.ab5fa6p-3",
+        "-0x1.4a06a8p-3",
     ),
     ("log", "float16"): (
         "-0x1.ffff6ap-2", "0x1.553ae0p-2", "-0x1.fedb48p-3", "0x1.a0acb8p-3",
@@ -95,9 +95,6 @@ PATCHES: dict[tuple[str, str], dict[int, int]] = {
     },
     ("exp2", "float16"): {
         0x11C5: 0x3C01,
-    },
-    ("log", "bfloat16"): {
-        0x256C: 0xC210,
     },
     ("tanh", "float16"): {
         0x2745: 0x2744,

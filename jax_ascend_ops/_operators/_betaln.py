@@ -200,10 +200,9 @@ def _slope(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
 
 
 def _slope_edges(y: Array, a: Array, b: Array) -> Array:
+    """Zero at a pole or an infinity, as in JAX, so that `where` can mask it."""
     at_a, _, at_sum = _poles(a, b)
-    y = jnp.where((a == np.inf) & jnp.isfinite(b), 0, y)
-    y = jnp.where((b == np.inf) & jnp.isfinite(a), -np.inf, y)
-    return jnp.where(subnormals.is_zero(b) & ~jnp.isnan(a), 0, bits.nan_where(at_a | at_sum, y))
+    return jnp.where(at_a | at_sum | jnp.isinf(a) | jnp.isinf(b), 0, y)
 
 
 BETALN = Operator(
