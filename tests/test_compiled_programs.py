@@ -154,6 +154,15 @@ class LongProgramTest(absltest.TestCase):
         program = support.compile_program(ops.cos, support.shaped(33333, 3))
         self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
 
+    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
+    def test_a_wrapped_long_kernel_runs_on_a_flat_array_of_its_own(self):
+        def program(a, b):
+            return jax.lax.lgamma(jnp.stack([a, b], axis=-1)).sum()
+
+        x = support.shaped(4096)
+        text = support.compile_program(ops.substitute(program), x, x).as_text()
+        self.assertRegex(text, r"ROOT \S+ = f32\[8192\]\S* map\(")
+
     def test_but_not_if_they_may_be_sharded(self):
         mesh = jax.sharding.Mesh(jax.devices()[:3], ("columns",))
         sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))

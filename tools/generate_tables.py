@@ -175,8 +175,14 @@ def polynomial_entries(fit):
         yield from entry(fit.name, grade, *shortest_fit(fit, grade))
 
 
-def rational_entries(fit):
+def rational_samples(fit):
+    """Rows of arguments, values and weights, closer together towards the ends of the span."""
     (low, high), last = fit.span, RATIONAL_SAMPLES - 1
+    if not isinstance(fit.function, str):
+        x = low + (high - low) * (1 - np.cos(np.pi * np.arange(last + 1) / last)) / 2 + 2.0**-60
+        with mpmath.workprec(200):
+            functions = fit.function, fit.weight
+            return x, *(np.array([float(f(mpmath, mpmath.mpf(t))) for t in x]) for f in functions)
     lines = sollya(f"""
         prec = 200!; f = {fit.function}; w = {fit.weight};
         for i from 0 to {last} do {{
@@ -184,7 +190,11 @@ def rational_entries(fit):
             t; round(f(t), D, RN); round(w(t), D, RN);
         }};
     """)
-    samples = np.array([float(number(line)) for line in lines]).reshape(-1, 3).T
+    return np.array([float(number(line)) for line in lines]).reshape(-1, 3).T
+
+
+def rational_entries(fit):
+    samples = rational_samples(fit)
     upper, lower, accuracy = rational_fit.fit(*samples, fit.terms, np.dtype(fit.dtype).type)
     yield from entry(fit.name, "numerator", list(map(Fraction, upper)), accuracy)
     if len(lower) > 1:

@@ -16,6 +16,8 @@ FAST = ("single", "double_pair")
 # Slack that leaves float64 just the bits that 0.51 ULP of a float32 needs, where speed is scarce.
 SHORTEST_DOUBLE_FIT = {"double": 7.5}
 
+Expression = str | Callable[[Any, Any], Any]
+
 DECLARED: dict[str, "Fit"] = {}
 RATIONALS: dict[str, "Rational"] = {}
 
@@ -36,7 +38,7 @@ class Fit:
     """
 
     name: str
-    function: str | Callable[[Any, Any], Any]
+    function: Expression
     reach: float
     start: float | None = None
     constant_term: str | None = "1"
@@ -60,16 +62,16 @@ class Rational:
 
     Attributes:
       name: Its key in the generated tables.
-      function: What it approximates, as a Sollya expression in x.
-      weight: What an error in it is multiplied by in the result, as another such expression.
+      function: What it approximates, given as for a `Fit`.
+      weight: What an error in it is multiplied by in the result, given in the same way.
       span: The smallest and the largest x.
       terms: Of the numerator, and of the denominator, whose constant term is 1.
       dtype: The type that holds its coefficients.
     """
 
     name: str
-    function: str
-    weight: str
+    function: Expression
+    weight: Expression
     span: tuple[float, float]
     terms: tuple[int, int]
     dtype: str = "float32"

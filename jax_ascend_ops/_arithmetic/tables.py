@@ -878,6 +878,23 @@ POLYNOMIALS: dict[tuple[str, str], tuple[str, ...]] = {
         "0x1.d45d83ede392bp+29",
         "0x1.68bd3a046216cp+35",
     ),
+    ("erfinv_rational", "numerator"): (  # 6 terms, 29.5 bits
+        "0x1.db29fa0000000p-3",
+        "0x1.9a16040000000p-6",
+        "0x1.6693820000000p-8",
+        "0x1.6670240000000p-12",
+        "0x1.05d7660000000p-16",
+        "-0x1.60b5fe0000000p-21",
+    ),
+    ("erfinv_rational", "denominator"): (  # 7 terms, 29.5 bits
+        "0x1.0000000000000p+0",
+        "0x1.dbf6f00000000p-5",
+        "0x1.f7e5000000000p-6",
+        "0x1.1ab3b20000000p-10",
+        "0x1.44278e0000000p-13",
+        "-0x1.a2153c0000000p-19",
+        "-0x1.5a00200000000p-25",
+    ),
     ("erfinv_slope", "single_pair"): (  # 12 terms, 26.1 bits
         "0x1.d40dab1cc0000p-2",
         "-0x1.d39d5c4580000p-1",

@@ -129,6 +129,7 @@ class Function:
       integer_formula: Takes integer arrays, where the result is an integer too.
       complex_formula: Takes an arithmetic and two components, and gives two.
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
+      own_loop: Whether its kernel is so long that a wrapper had better give it a loop to itself.
       exact: Whether the result is rounded at most once in every type, so that it has no modes.
     """
 
@@ -147,6 +148,7 @@ class Function:
     integer_formula: Callable[..., Array] | None = None
     complex_formula: Callable[[Arithmetic, Array, Array], tuple[Array, Array]] | None = None
     rounds_itself: bool = False
+    own_loop: bool = False
     exact: bool = False
 
     def __repr__(self) -> str:

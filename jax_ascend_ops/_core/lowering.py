@@ -164,8 +164,10 @@ def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
     x = operands[0]
     if not jax_features.KEEPS_BARRIERS or kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
         return as_maps(kernel, "cpu", *operands)
-    if not sharded and _splits_badly(x.shape):
-        flat = lax.optimization_barrier([operand.ravel() for operand in operands])
+    # Among a library's selects and concatenations, a long kernel would run element by element.
+    apart = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2 and x.size >= 2**10
+    if apart or (not sharded and _splits_badly(x.shape)):
+        flat = lax.optimization_barrier([each if sharded else each.ravel() for each in operands])
         return [y.reshape(x.shape) for y in lax.optimization_barrier(as_maps(kernel, "cpu", *flat))]
     results = as_maps(kernel, "cpu", *operands)
     # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.

@@ -7,15 +7,20 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, logarithm, subnormals
-from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit
+from jax_ascend_ops._arithmetic import bits, constants, logarithm, subnormals
+from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
-from jax_ascend_ops._core import derivatives
+from jax_ascend_ops._core import derivatives, methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Underflow
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+
+
+def _over_argument(m: Any, w: Any) -> Any:
+    """erfinv(a) / a as a function of w, for the generator."""
+    return m.erfinv(a := m.sqrt(-m.expm1(-w))) / a
 
 
 class _Range(NamedTuple):
@@ -28,14 +33,12 @@ class _Range(NamedTuple):
 
 
 def _range(suffix: str, pivot: float, centre: float, reach: float, *grades: str) -> _Range:
-    def argument(m: Any, t: Any) -> Any:
-        return m.sqrt(-m.expm1(pivot - pivot / (centre - t)))
-
     def value(m: Any, t: Any) -> Any:
-        return m.erfinv(a := argument(m, t)) / a
+        return _over_argument(m, pivot / (centre - t) - pivot)
 
     def slope(m: Any, t: Any) -> Any:
-        return m.sqrt(m.pi) / 2 * m.exp(m.erfinv(a := argument(m, t)) ** 2) * (1 - a * a)
+        w = pivot / (centre - t) - pivot
+        return m.sqrt(m.pi) / 2 * m.exp(-m.expm1(-w) * _over_argument(m, w) ** 2 - w)
 
     span = reach, centre - 1, None, grades
     return _Range(
@@ -51,6 +54,23 @@ _RANGES = {
     np.dtype(np.float32): _range("", 10.0, 0.6875, 0.3025, "single_pair", "half", "double"),
     np.dtype(np.float64): _range("_far", 12.0, 0.625, 0.3755, "double_pair"),
 }
+
+
+_AT_ZERO = float(constants.root(constants.PI / 4))
+_RISE = Rational(
+    "erfinv_rational",
+    lambda m, w: (_over_argument(m, w) - m.sqrt(m.pi) / 2) / w,
+    lambda m, w: (w + 0.01) / _over_argument(m, w),
+    (0, 16),
+    (6, 7),
+)
+
+
+def _fast_erfinv(arithmetic: Arithmetic, a: Array) -> Number:
+    """a · (√π / 2 + w · R(w)), in which only the smaller part has a quotient's errors."""
+    f, whole = logarithm.quick_split((1 - a) * (1 + a), subnormal=False)
+    w = -(whole + logarithm.near_one(arithmetic, arithmetic.exactly(f)).value)
+    return arithmetic.exactly(a * (w * arithmetic.rational(_RISE, w).value + _AT_ZERO))
 
 
 def _variable(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
@@ -85,6 +105,7 @@ ERFINV = Operator(
     underflow=Underflow(edges=_edges),
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
+    exceptions=methods.fast_float32(_fast_erfinv),
     correct_rounding=CorrectRounding({"atanh": 9, "erfinv": 28}),
     typical=(-1, 1),
     domain=(-1.0, 1.0),

@@ -98,6 +98,7 @@ LGAMMA = Operator(
     poles_repeat=True,
     cancels="below zero",
     bounds=modes.STATISTICAL,
+    own_loop=True,
     stands_for=lax.lgamma_p,
 )
 GAMMA: Operator = Operator(

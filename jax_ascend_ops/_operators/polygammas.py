@@ -124,12 +124,14 @@ DIGAMMA = Operator(
     poles_repeat=True,
     cancels="below zero",
     bounds=modes.STATISTICAL,
+    own_loop=True,
     stands_for=lax.digamma_p,
 )
 TRIGAMMA: Operator = Operator(
     name="trigamma",
     formula=functools.partial(_polygamma, 1),
     edges=_trigamma_edges,
+    own_loop=True,
     partials=(lambda at, t: t * at(_TETRAGAMMA),),
     typical=(0, 50),
     poles=(0.0,),
