@@ -47,6 +47,14 @@ def low_inputs():
     return np.concatenate([x, -x])
 
 
+def beside_poles(name):
+    """Few floats lie there, so a fit is held by few near ties and is most likely to stray."""
+    poles = np.float32([pole for pole in support.OPERATORS[name].poles if pole])
+    return (
+        (poles.view(np.int32)[:, None] - np.arange(2**12, dtype=np.int32)).view(np.float32).ravel()
+    )
+
+
 def assert_rounded(name, x, results):
     for part, y in zip(references.resolve(name), jax.tree.leaves(results), strict=True):
         exact = judge.exact_values(part, x)
@@ -62,7 +70,7 @@ class RoundingTest(parameterized.TestCase):
     @parameterized.parameters(*support.ROUNDABLE)
     def test_the_hardest_inputs_however_they_are_compiled(self, name):
         operator, hard = support.operator(name, MODE), hardest(name)
-        x = np.concatenate([hard, low_inputs()])
+        x = np.concatenate([hard, low_inputs(), beside_poles(name)])
         assert_rounded(name, x, operator(x))
         # As few constants as these are folded, by an interpreter with arithmetic of its own.
         few = np.concatenate([hard[:40], low_inputs()[:: low_inputs().size // 23]])

@@ -35,8 +35,9 @@ def _results(group):
 
 def _cases(group):
     columns = []
-    for index, (part, _) in enumerate(_results(group)):
-        x = near_ties.inputs(part)
+    for index, (part, name) in enumerate(_results(group)):
+        anchors = np.float32(_table.OPERATORS[name].correct_rounding.anchors)
+        x = np.concatenate([near_ties.inputs(part), anchors])
         exact = references.precise_values(*references.resolve(part), ulp.widen(x))
         wanted = ulp.nearest(exact, np.float32)
         odd = ulp.rounded_to_odd(exact)

@@ -1,6 +1,6 @@
 """The table of arithmetics, and the terms in which a function states its exceptions to it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,10 +52,13 @@ class CorrectRounding(NamedTuple):
       terms: For each polynomial that the formula reads, the number of terms to fit. One fewer
         would cost more in patches than it saves.
       formula: What to run in place of the usual formula, if that loses a bit that matters.
+      anchors: Arguments at which the fit must stay accurate too. They are needed where a stretch
+        of a polynomial's range has so few floats that none of them lies near a tie.
     """
 
     terms: Mapping[str, int]
     formula: Callable[..., Any] | None = None
+    anchors: Sequence[float] = ()
 
 
 # The first case that covers a call counts.

@@ -106,7 +106,9 @@ ERFINV = Operator(
     partials=(lambda at, t: t * at(_SLOPE),),
     symmetry="odd",
     exceptions=methods.fast_float32(_fast_erfinv),
-    correct_rounding=CorrectRounding({"atanh": 9, "erfinv": 28}),
+    correct_rounding=CorrectRounding(
+        {"atanh": 9, "erfinv": 28}, anchors=[1 - 2 ** (-k / 4) for k in range(24, 97)]
+    ),
     typical=(-1, 1),
     domain=(-1.0, 1.0),
     poles=(-1.0, 1.0),
