@@ -4,8 +4,16 @@ from jax_ascend_ops import _operators, tiling
 from jax_ascend_ops._blockwise import blockwise
 from jax_ascend_ops._operators import *  # noqa: F403
 from jax_ascend_ops._programs.inlining import inline
-from jax_ascend_ops._programs.substitution import substitute, substitutions
+from jax_ascend_ops._programs.substitution import stabilize, substitute, substitutions
 from jax_ascend_ops._rotary import rotary_table
 
-__all__ = ["blockwise", "inline", "rotary_table", "substitute", "substitutions", "tiling"]
+__all__ = [
+    "blockwise",
+    "inline",
+    "rotary_table",
+    "stabilize",
+    "substitute",
+    "substitutions",
+    "tiling",
+]
 __all__ += _operators.__all__

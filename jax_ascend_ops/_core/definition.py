@@ -90,6 +90,25 @@ class Underflow(NamedTuple):
     where: Callable[[Array], Array] | None = None
 
 
+class Rule(NamedTuple):
+    """A formula that `stabilize` recognises, and what it puts in its place.
+
+    The two sides are equal in the real numbers, and the second is nowhere less accurate. Each is a
+    Python expression in JAX's functions, whose variables are `x`, `a`, `b` and `label`.
+
+    Attributes:
+      written: The formula as programs spell it. One spelling stands for any order and grouping of
+        its sums and products, and for its negative.
+      stable: What replaces it, in which the operator's own name calls the operator. By default it
+        is the operator itself, of the variables.
+      using: Any private operators or helpers that `stable` calls by their names.
+    """
+
+    written: str
+    stable: str = ""
+    using: tuple[Any, ...] = ()
+
+
 class PreparedOperands(NamedTuple):
     """A call's arguments, as its kernel takes them.
 
@@ -191,6 +210,7 @@ class Operator(Function):
       stands_for: The JAX primitive that computes the same function less well.
       slope_from_result: If it saturates at ±1, its partial derivative in terms of the rounded
         result. A program that divides by the distance from there needs this form.
+      rules: The formulas that `stabilize` replaces in its name.
     """
 
     typical: tuple[float, float]
@@ -208,6 +228,7 @@ class Operator(Function):
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     stands_for: Primitive | None = None
     slope_from_result: Partial | None = None
+    rules: tuple[Rule, ...] = ()
 
     @property
     def takes_complex(self) -> bool:

@@ -18,7 +18,7 @@ from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
 from jax_ascend_ops._arithmetic.stirling import SHIFT
 from jax_ascend_ops._core import methods, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.polygammas import TRIGAMMA
 
@@ -216,6 +216,7 @@ BETALN = Operator(
     poles_repeat=True,
     cancels="anywhere",
     bounds=(*modes.NARROW_PAIRS, *modes.STATISTICAL),
+    rules=(Rule("jax.scipy.special.betaln(a, b)"),),
 )
 _SLOPE: Function = Function(
     name="betaln_slope",

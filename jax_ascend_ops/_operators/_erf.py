@@ -24,7 +24,7 @@ from jax_ascend_ops._arithmetic.precisions import (
 )
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Rule, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -174,6 +174,10 @@ ERFC = Operator(
     typical=(-4, 9),
     peak=2.0,
     stands_for=lax.erfc_p,
+    rules=(
+        Rule("1 - erf(x)"),
+        Rule("1 + erf(x)", "erfc(-x)"),
+    ),
 )
 _SLOPE: Function = Function(
     name="erf_slope",

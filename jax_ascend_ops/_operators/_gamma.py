@@ -13,7 +13,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Special
+from jax_ascend_ops._core.definition import Function, Operator, Rule, Special
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.polygammas import DIGAMMA, TRIGAMMA
 
@@ -115,6 +115,7 @@ GAMMA: Operator = Operator(
     poles=(0.0,),
     poles_repeat=True,
     bounds=modes.STATISTICAL,
+    rules=(Rule("jax.scipy.special.gamma(x)"),),
 )
 # In a narrow type, Γ is subnormal where its slope still has every bit.
 _NARROW_SLOPE: Function = Function(

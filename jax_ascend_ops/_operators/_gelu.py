@@ -17,7 +17,7 @@ from jax_ascend_ops._arithmetic.precisions import (
 )
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -92,6 +92,11 @@ def _bell_partial(at: Point, t: Array) -> Array:
     return t * -(at.y * rise * bend)
 
 
+_TANH_FORMS = "0.5 * x * (1 + tanh({}))", "x * sigmoid(2 * {})"
+_TANH_ARGUMENTS = (
+    "sqrt(2 / pi) * (x + 0.044715 * x ** 3)",
+    "sqrt(2 / pi) * x * (1 + 0.044715 * x ** 2)",
+)
 GELU = Operator(
     name="gelu",
     formula=_gelu,
@@ -101,6 +106,7 @@ GELU = Operator(
     exceptions=_FAST_GELU | {methods.FAST_FLOAT64: FAST_F64},
     correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-5, 5),
+    rules=(*(Rule(outer.format(u)) for outer in _TANH_FORMS for u in _TANH_ARGUMENTS),),
 )
 _SLOPE: Function = Function(
     name="gelu_slope",
@@ -150,6 +156,8 @@ def _erf_curvature(at: Point, t: Array) -> Array:
     return t * (at(_DENSITY) * (2 - x * x))
 
 
+_ERF_FORMS = "0.5 * x * (1 + erf({}))", "0.5 * x * erfc(-{})"
+_ERF_ARGUMENTS = "x / sqrt(2)", "x * sqrt(0.5)"
 GELU_ERF = Operator(
     name="gelu_erf",
     options={"approximate": False},
@@ -160,6 +168,7 @@ GELU_ERF = Operator(
     exceptions=_FAST_GELU_ERF,
     correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-5, 5),
+    rules=(*(Rule(outer.format(u)) for outer in _ERF_FORMS for u in _ERF_ARGUMENTS),),
 )
 _ERF_SLOPE: Function = Function(
     name="gelu_erf_slope",

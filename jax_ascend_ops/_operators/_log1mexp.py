@@ -19,7 +19,7 @@ from jax_ascend_ops._arithmetic.numbers import Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.exponentials import EXPM1
 
@@ -52,6 +52,10 @@ LOG1MEXP = Operator(
     typical=(0, 10),
     domain=(0.0, math.inf),
     poles=(0.0,),
+    rules=(
+        Rule("log(1 - exp(-x))"),
+        Rule("jax.nn.log1mexp(x)"),
+    ),
 )
 _SLOPE: Function = Function(
     name="log1mexp_slope",

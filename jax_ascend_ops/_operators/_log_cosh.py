@@ -11,7 +11,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.definition import Operator, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._tanh import TANH
 
@@ -51,6 +51,10 @@ LOG_COSH = Operator(
     symmetry="even",
     exceptions=methods.FAST_EVERYWHERE,
     typical=(-10, 10),
+    rules=(
+        Rule("log(cosh(x))"),
+        Rule("log(1 - tanh(x) ** 2)", "-2 * log_cosh(x)"),
+    ),
 )
 
 

@@ -12,7 +12,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import derivatives, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _ROOT_HALF = constants.root(Fraction(1, 2))
@@ -76,6 +76,7 @@ LOG_NDTR = Operator(
     partials=(lambda at, t: t * at(_SLOPE),),
     typical=(-10, 10),
     bounds=modes.STATISTICAL,
+    rules=(Rule("jax.scipy.special.log_ndtr(x)"),),
 )
 _SLOPE: Function = Function(
     name="log_ndtr_slope",

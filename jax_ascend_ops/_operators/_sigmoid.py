@@ -8,7 +8,7 @@ from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -55,6 +55,11 @@ SIGMOID = Operator(
     peak=1.0,
     stands_for=lax.logistic_p,
     slope_from_result=lambda at, t: t * (at.y * (1 - at.y)),
+    rules=(
+        Rule("1 / (1 + exp(-x))"),
+        Rule("exp(x) / (1 + exp(x))"),
+        Rule("1 - sigmoid(x)", "sigmoid(-x)"),
+    ),
 )
 _SIGMOID_SLOPE: Function = Function(
     name="sigmoid_slope",
@@ -72,6 +77,11 @@ SILU = Operator(
     exceptions=methods.FAST_WITH_EXACT_DIVISION,
     correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-10, 10),
+    rules=(
+        Rule("x * sigmoid(x)"),
+        Rule("x / (1 + exp(-x))"),
+        Rule("x * exp(x) / (1 + exp(x))"),
+    ),
 )
 _SILU_SLOPE: Function = Function(
     name="silu_slope",

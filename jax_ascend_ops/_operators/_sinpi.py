@@ -21,7 +21,7 @@ from jax_ascend_ops._arithmetic.precisions import (
 )
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Rule, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -76,6 +76,7 @@ SINPI: Operator = Operator(
     typical=(-100, 100),
     peak=1.0,
     stands_for=getattr(lax, "sinpi_p", None),  # Not in jax 0.10.
+    rules=(Rule("sin(pi * x)"),),
 )
 COSPI: Operator = Operator(
     name="cospi",
@@ -89,6 +90,7 @@ COSPI: Operator = Operator(
     typical=(-100, 100),
     peak=1.0,
     stands_for=getattr(lax, "cospi_p", None),
+    rules=(Rule("cos(pi * x)"),),
 )
 _COSPI_SLOPE: Function = Function(
     name="cospi_slope",

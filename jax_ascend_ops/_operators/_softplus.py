@@ -13,7 +13,7 @@ from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
 from jax_ascend_ops._core import methods, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Underflow
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._sigmoid import SIGMOID
@@ -87,6 +87,16 @@ def _other_share(at: Point) -> Array:
     return at(_SHARE, *at.operands[::-1])
 
 
+# As written, these have two kinks at 0, whose slopes do not cancel. Each half of the stable form is
+# the whole function, and its terms have one sign for any label from 0 to 1.
+_CROSS_ENTROPY = "softplus(where(x > 0, -x, x)) + x * where(x > 0, 1 - label, -label)"
+_CROSS_ENTROPIES = [
+    Rule(f"{ramp}{product} + {bend}", _CROSS_ENTROPY if product else "")
+    for ramp in ("maximum(x, 0)", "jax.nn.relu(x)")
+    for product in (" - x * label", "")
+    for bend in ("log(1 + exp(-abs(x)))", "jax.nn.softplus(-abs(x))")
+]
+
 SOFTPLUS = Operator(
     name="softplus",
     formula=_softplus,
@@ -96,6 +106,11 @@ SOFTPLUS = Operator(
     exceptions=methods.FAST_EVERYWHERE,
     correct_rounding=CorrectRounding({"exp": 11, "softplus": 18}),
     typical=(-10, 10),
+    rules=(
+        Rule("log(1 + exp(x))"),
+        Rule("jax.nn.softplus(x)"),
+        *_CROSS_ENTROPIES,
+    ),
 )
 LOG_SIGMOID = Operator(
     name="log_sigmoid",
@@ -106,6 +121,11 @@ LOG_SIGMOID = Operator(
     exceptions=methods.FAST_EVERYWHERE,
     correct_rounding=CorrectRounding({"exp": 11, "softplus": 18}),
     typical=(-10, 10),
+    rules=(
+        Rule("log(sigmoid(x))"),
+        Rule("log(1 - sigmoid(x))", "log_sigmoid(-x)"),
+        Rule("jax.nn.log_sigmoid(x)"),
+    ),
 )
 LOGADDEXP = Operator(
     name="logaddexp",
@@ -116,6 +136,10 @@ LOGADDEXP = Operator(
     typical=(-10, 10),
     cancels="anywhere",
     bounds=(*modes.NARROW_PAIRS, *modes.STATISTICAL),
+    rules=(
+        Rule("log(exp(a) + exp(b))"),
+        Rule("jax.numpy.logaddexp(a, b)"),
+    ),
 )
 _SHARE: Function = Function(
     name="logaddexp_slope",

@@ -20,11 +20,12 @@ from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
+from jax_ascend_ops._core.definition import Function, Operator, Rule
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
+from jax_ascend_ops._operators.logarithms import log_of_one_plus
 from jax_ascend_ops._tiling import schemes
 
 _COTH = Fit("coth", "x/tanh(x)", 0.1734, slack=1)
@@ -68,6 +69,14 @@ def _tanh_slope(arithmetic: Arithmetic, a: Array) -> Scaled:
     return Scaled(1 / (mantissa * mantissa), [power, power])
 
 
+# The slope as a value, for `stabilize`.
+_SECH_SQUARED = Operator(
+    name="sech_squared",
+    formula=_tanh_slope,
+    partials=(lambda at, t: t * (times(-2, at(TANH)) * at.y),),
+    symmetry="even",
+    typical=(-10, 10),
+)
 TANH: Operator = Operator(
     name="tanh",
     formula=_tanh,
@@ -90,6 +99,14 @@ TANH: Operator = Operator(
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.tanh_p,
     slope_from_result=lambda at, t: t * ((1 + at.y) * (1 - at.y)),
+    rules=(
+        Rule("1 - tanh(x) ** 2", "sech_squared(x)", (_SECH_SQUARED,)),
+        Rule("1 + tanh(x)", "2 * sigmoid(2 * x)"),
+        Rule("1 - tanh(x)", "2 * sigmoid(-2 * x)"),
+        Rule("log(1 + tanh(x))", "log_of_one_plus(tanh(x))", (log_of_one_plus,)),
+        Rule("log(1 - tanh(x))", "log_of_one_plus(-tanh(x))", (log_of_one_plus,)),
+        Rule("a + a * tanh(x)", "a * (2 * sigmoid(2 * x))"),  # A step of the slope on jax 0.10.
+    ),
 )
 TANH_SLOPE: Function = Function(
     name="tanh_slope",

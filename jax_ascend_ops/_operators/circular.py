@@ -3,17 +3,19 @@
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import complex_plane, sines
+from jax_ascend_ops._arithmetic import bits, compiler, complex_plane, sines
+from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import (
     FAST_F32_ANY_DEVICE,
     FAST_F32_IN_F64,
     FAST_F64,
+    Arithmetic,
 )
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._arithmetic.reduction.fold import COSINE, SINE
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator, Point
+from jax_ascend_ops._core.definition import Operator, Point, Rule
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._tiling import origins, schemes
@@ -26,6 +28,25 @@ _FAST = {
     methods.FAST_FLOAT64: FAST_F64,
 }
 
+
+def _versine(arithmetic: Arithmetic, a: Array) -> Scaled:
+    """2 · sin²(a / 2). Its factors are raised, so that no part of their product underflows."""
+    lift = 2.0 ** bits.precision(a.dtype)
+    half = compiler.opaque(a * 0.5)
+    sine = sines.sine_or_cosine(arithmetic, half, SINE)
+    # Below this, the sine is its argument to eight bits more than the result has.
+    sine = arithmetic.exactly(half).where(bits.is_tiny(a * 4), sine).scaled(lift)
+    return Scaled(sine * sine, [arithmetic.constant(2 / lift**2).value])
+
+
+# 1 - cos(x), for `stabilize`.
+_VERSINE = Operator(
+    name="versine",
+    formula=_versine,
+    partials=(lambda at, t: t * at(SIN),),
+    symmetry="even",
+    typical=(-100, 100),
+)
 SIN: Operator = Operator(
     name="sin",
     formula=lambda arithmetic, a: sines.sine_or_cosine(arithmetic, a, SINE),
@@ -62,6 +83,7 @@ COS: Operator = Operator(
         )
     ),
     stands_for=lax.cos_p,
+    rules=(Rule("1 - cos(x)", "versine(x)", (_VERSINE,)),),
 )
 
 

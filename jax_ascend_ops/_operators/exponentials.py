@@ -13,7 +13,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import FAST_F32, Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Underflow
+from jax_ascend_ops._core.definition import Function, Operator, Rule, Underflow
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -99,6 +99,7 @@ EXPM1 = Operator(
     typical=(-10, 10),
     stands_for=lax.expm1_p,
     slope_from_result=lambda at, t: t * (1 + at.y),
+    rules=(Rule("exp(x) - 1"),),
 )
 
 

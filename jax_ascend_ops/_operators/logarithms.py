@@ -16,7 +16,7 @@ from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
 from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -102,6 +102,15 @@ def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], 
     return partial
 
 
+def log_of_one_plus(y: Array, total: Array | None = None) -> Array:
+    """log(1 + y), for a y whose rounding near -1 loses more than that of the sum, `total`, does.
+
+    This is a formula for `stabilize`, which goes on to put its operators and its rules in.
+    """
+    total, low = 1 + y if total is None else total, y < -0.5
+    return jnp.where(low, jnp.log(jnp.where(low, total, 1)), jnp.log1p(jnp.where(low, 0, y)))
+
+
 _LOG_PARTIAL = _partial("log_slope", Fraction(1))
 _LOG2_PARTIAL = _partial("log2_slope", 1 / constants.LN2)
 
@@ -125,6 +134,7 @@ LOG = Operator(
     domain=(0.0, math.inf),
     poles=(0.0,),
     stands_for=lax.log_p,
+    rules=(Rule("log(exp(x))", "x"),),
 )
 LOG2 = Operator(
     name="log2",
@@ -137,6 +147,10 @@ LOG2 = Operator(
     domain=(0.0, math.inf),
     poles=(0.0,),
     stands_for=getattr(lax, "log2_p", None),  # Not in jax 0.10.
+    rules=(
+        Rule("log(x) / log(2)"),
+        Rule("log(x) * (1 / log(2))"),
+    ),
 )
 LOG1P = Operator(
     name="log1p",
@@ -152,6 +166,13 @@ LOG1P = Operator(
     domain=(-1.0, math.inf),
     poles=(-1.0,),
     stands_for=lax.log1p_p,
+    rules=(
+        Rule("log(1 + x)"),
+        Rule("log(1 - cos(x))", "log_of_one_plus(-cos(x))", (log_of_one_plus,)),
+        Rule("log(1 + erf(x))", "log_of_one_plus(erf(x))", (log_of_one_plus,)),
+        Rule("log(1 - erf(x))", "log_of_one_plus(-erf(x))", (log_of_one_plus,)),
+        Rule("log(1 - x ** 2)", "log_of_one_plus(-x * x, (1 - x) * (1 + x))", (log_of_one_plus,)),
+    ),
 )
 
 

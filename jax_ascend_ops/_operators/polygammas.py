@@ -15,7 +15,7 @@ from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import derivatives, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._sinpi import COSPI, SINPI
 
@@ -137,6 +137,7 @@ TRIGAMMA: Operator = Operator(
     poles=(0.0,),
     poles_repeat=True,
     bounds=modes.STATISTICAL,
+    rules=(Rule("jax.scipy.special.polygamma(1, x)"),),
 )
 _TETRAGAMMA: Function = Function(
     name="trigamma_slope",

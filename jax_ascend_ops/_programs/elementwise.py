@@ -16,4 +16,4 @@ _INEXACT = """acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanp
 
 ARITHMETIC = frozenset(_ARITHMETIC.split())
 INEXACT = frozenset(_INEXACT.split())
-ALL = ARITHMETIC | INEXACT | {*_EXACT.split(), "ascend_kernel"}
+ALL = ARITHMETIC | INEXACT | {*_EXACT.split(), "ascend_kernel", "ascend_operator"}

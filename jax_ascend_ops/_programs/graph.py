@@ -125,6 +125,16 @@ class Graph:
             users[var].add(None)
         return users
 
+    def renamed(self, name: Callable[[Var], Atom]) -> "Graph":
+        """The same program, reading `name(var)` wherever it reads a variable."""
+
+        def each(atoms: Sequence[Atom]) -> list[Atom]:
+            return [name(x) if isinstance(x, Var) else x for x in atoms]
+
+        return Graph(
+            [eqn.replace(invars=each(eqn.invars)) for eqn in self.eqns], each(self.results)
+        )
+
 
 def flattened(
     jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True, caller: Any = None

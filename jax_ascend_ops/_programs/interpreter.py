@@ -27,6 +27,18 @@ UPGRADED = {
 }
 
 
+def under_mesh(eqn: JaxprEqn, body: Callable[..., Sequence[Any]], out_specs: Any) -> Any:
+    """A `shard_map` like this one, of another body. Its steps can be traced only in there."""
+    return jax.shard_map(
+        lambda *shards: tuple(body(*shards)),
+        mesh=eqn.params["mesh"],
+        in_specs=tuple(eqn.params["in_specs"]),
+        out_specs=out_specs,
+        axis_names=eqn.params["newly_manual_axes"],
+        check_vma=eqn.params["check_vma"],
+    )
+
+
 class Rewrite(abc.ABC):
     """What to replace, and by what. An instance is a `tracing.Transformation`."""
 
@@ -42,6 +54,14 @@ class Rewrite(abc.ABC):
     @abc.abstractmethod
     def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
         """A step for every equation, which for most is `usual_step`."""
+
+    def program(self, closed: Any, caller: Any) -> Graph:
+        """The equations that are to get steps. `caller` is as for `graph.flattened`."""
+        return graph.flattened(jaxprs.opened(closed), self._changes, self.replaces, caller=caller)
+
+    def examines(self, eqn: JaxprEqn) -> bool:
+        """Whether this equation may be replaced, alone or with its neighbours."""
+        return self.replaces(eqn)
 
     def __call__(
         self, fn: Callable[..., Any], call: tracing.Skeleton, arrays: Sequence[Any]
@@ -65,15 +85,13 @@ class Rewrite(abc.ABC):
 
     def _changes(self, eqn: JaxprEqn) -> bool:
         has_rules = eqn.primitive in _WITH_RULES or UPGRADED.get(graph.title(eqn))
-        if self.replaces(eqn) or (self.rewrites_rules and has_rules):
+        if self.examines(eqn) or (self.rewrites_rules and has_rules):
             return True  # A rule is not traced until it is needed, so it might hold anything.
         inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
         return self.enters(eqn) and any(map(self._changes, inner))
 
     def _evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
-        program = graph.flattened(
-            jaxprs.opened(closed), self._changes, self.replaces, caller=caller
-        )
+        program = self.program(closed, caller)
         read = jaxprs.run(program.eqns, jaxprs.inputs(closed, arguments), self.steps(program))
         return [read(x) for x in program.results]
 
@@ -95,15 +113,9 @@ class Rewrite(abc.ABC):
             expanded = jax.custom_jvp(lambda *xs: self._evaluate(graph.expansion(eqn), *xs))
             expanded.defjvp(functools.partial(jax.jvp, lambda *xs: list(bind(eqn, xs))))
             return expanded(*operands)
-        if eqn.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
-            return jax.shard_map(
-                lambda *shards: tuple(self._evaluate(params["jaxpr"], *shards)),
-                mesh=params["mesh"],
-                in_specs=tuple(params["in_specs"]),
-                out_specs=tuple(params["out_specs"]),
-                axis_names=params["newly_manual_axes"],
-                check_vma=params["check_vma"],
-            )(*operands)
+        if eqn.primitive.name == "shard_map":
+            on_shards = functools.partial(self._evaluate, params["jaxpr"])
+            return under_mesh(eqn, on_shards, tuple(params["out_specs"]))(*operands)
         rewritten = {name: self._parameter(value) for name, value in params.items()}
         return bind(eqn.replace(params=rewritten), operands)
 

@@ -42,7 +42,7 @@ def steps(
         later = saturation.of(eqn, uses)
         if (operator := policy.operator_for(eqn)) and policy.replaces(eqn) and eqn not in left:
             kernels[eqn] = operator
-            if later is Use.COMPLEMENT:
+            if later is Use.COMPLEMENT and eqn.primitive is operator.stands_for:
                 operator = saturation.with_cancelling_slope(operator)
             plan[eqn] = functools.partial(_applied, operator, policy.mode, eqn)
         else:
@@ -103,7 +103,7 @@ def _steer(
         plan[eqn] = contraction.guarded(program, eqn, plan[eqn])
     for eqn in map(program.source.__getitem__, cuts):
         plan[eqn] = functools.partial(_stored, plan[eqn])
-    for region in regions.find(program, is_kernel):
+    for region in regions.find(program, is_kernel, neighbours=policy.stabilizes):
         plan[region[-1]] = functools.partial(_deferred, {eqn: plan[eqn] for eqn in region})
 
 

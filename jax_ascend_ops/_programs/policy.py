@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._programs import graph, interpreter, samplers
+from jax_ascend_ops._programs.formulas import catalog, placeholder
 
 # Any other body, such as a reducer's or a Pallas kernel's, may be limited in what it can hold.
 _ENTERED = {
@@ -30,6 +32,7 @@ _ENTERED = {
     primitives.while_p,
 }
 _ENTERED_BY_NAME = {"shard_map", graph.DEFERRED, *interpreter.UPGRADED}
+_NOT_NAMED = "not named in `only`"
 
 
 def _offered() -> dict[str, Operator]:
@@ -38,20 +41,29 @@ def _offered() -> dict[str, Operator]:
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """A mode, and the operators that may be used, which are all if `only` is None."""
+    """A mode, and the names of the operators that may be used, which are all if `only` is None.
+
+    If it `stabilizes`, whole formulas are replaced too.
+    """
 
     mode: Mode = modes.DEFAULT_MODE
-    only: frozenset[Operator] | None = None
+    only: frozenset[str] | None = None
+    stabilizes: bool = False
 
     @classmethod
-    def checked(cls, mode: Mode, only: Iterable[str] | None) -> "Policy":
+    def checked(cls, mode: Mode, only: Iterable[str] | None, stabilizes: bool = False) -> "Policy":
         modes.check_mode(mode)
         if only is None:
-            return cls(mode)
+            return cls(mode, None, stabilizes)
         if not isinstance(only, Iterable):
             raise TypeError(f'only takes names, as in ("sin", "cos"), not {type(only).__name__}')
-        names = [only] if isinstance(only, str) else only
-        return cls(mode, frozenset(_table.operator_named(_proper(n), _offered()) for n in names))
+        owners = {formula.name: formula.owner for formula in catalog.FORMULAS if stabilizes}
+        choices: dict[str, Any] = dict(sorted((_offered() | owners).items()))
+        names = list(map(_proper, [only] if isinstance(only, str) else only))
+        for name in names:
+            _table.operator_named(name, choices)
+        variants = [op.name for name in names for op in _variants(name)]
+        return cls(mode, frozenset(names + variants), stabilizes)
 
     @functools.cached_property
     def _by_primitive(self) -> dict[object, Operator]:
@@ -59,6 +71,8 @@ class Policy:
 
     def operator_for(self, eqn: JaxprEqn) -> Operator | None:
         """Our operator for this equation's function, whether or not it will be used."""
+        if eqn.primitive is placeholder.operator_p:
+            return eqn.params["operator"]
         operator = self._by_primitive.get(eqn.primitive)
         if operator and jnp.issubdtype(graph.type_of(eqn.invars[0]).dtype, jnp.inexact):
             return operator
@@ -69,15 +83,24 @@ class Policy:
 
     def why_left(self, eqn: JaxprEqn) -> str | None:
         """Why an equation for which we have an operator stays JAX's, or None if it does not."""
+        if eqn.primitive is placeholder.operator_p:
+            return None
         operator = self._by_primitive[eqn.primitive]
         dtypes = [graph.type_of(x).dtype for x in eqn.invars]
-        if self.only is not None and operator not in self.only:
-            return "not named in `only`"
+        if self.only is not None and operator.name not in self.only:
+            return _NOT_NAMED
         if settings := [name for name, value in eqn.params.items() if value is not None]:
             return f"the call sets its own `{settings[0]}`"
         if _is_simple_power(eqn):
             return "XLA turns this constant power into one exact operation"
         return refusal(operator, self.mode, *dtypes)
+
+    def why_refused(self, formula: catalog.Formula, dtype: np.dtype) -> str | None:
+        """Why a recognised formula stays as it is written, or None if it does not."""
+        if self.only is not None and formula.name not in self.only:
+            return _NOT_NAMED
+        reasons = (refusal(op, self.mode, *[dtype] * op.arity) for op in formula.operators)
+        return next(filter(None, reasons), None)
 
     @staticmethod
     def why_closed(eqn: JaxprEqn) -> str | None:
@@ -115,3 +138,8 @@ def _proper(name: str) -> str:
     """An alias's name in the table."""
     function = getattr(_operators, name, None) if isinstance(name, str) else None
     return function.operator.name if hasattr(function, "operator") else name  # type: ignore
+
+
+def _variants(name: str) -> tuple[Operator, ...]:
+    """The other operators behind this one's public function, as `gelu` has its exact form."""
+    return getattr(getattr(_operators, name, None), "variants", ())

@@ -14,8 +14,21 @@ _STREAMED = elementwise.ALL | _MOVES | {"optimization_barrier"}
 _MOST_READERS = 8
 
 
-def find(program: Graph, is_kernel: Callable[[JaxprEqn], bool]) -> Iterator[list[JaxprEqn]]:
-    """Each region that holds a kernel, as equations in order, of which the reduction is last."""
+def find(
+    program: Graph, is_kernel: Callable[[JaxprEqn], bool], neighbours: bool
+) -> list[list[JaxprEqn]]:
+    """Each region that holds a kernel, as equations in order, of which the reduction is last.
+
+    With `neighbours`, so is each that has a step in common with such a region. A stable logsumexp
+    reduces its operand three times, and XLA would store it for the two that run no kernel.
+    """
+    regions = list(_regions(program))
+    running = [r for r in regions if any(graph.holds(eqn, is_kernel) for eqn in r)]
+    shared = {eqn for region in running for eqn in region}
+    return [region for region in regions if shared.intersection(region)] if neighbours else running
+
+
+def _regions(program: Graph) -> Iterator[list[JaxprEqn]]:
     readers = _readers(program)
     spread = _made_by_broadcasting(program)
     places = {eqn: i for i, eqn in enumerate(program.live)}
@@ -29,8 +42,7 @@ def find(program: Graph, is_kernel: Callable[[JaxprEqn], bool]) -> Iterator[list
                 if eqn and eqn not in region and (last in readers.get(eqn, ()) or eqn in spread):
                     region.add(eqn)
                     waiting.append(eqn)
-        if any(graph.holds(eqn, is_kernel) for eqn in region):
-            yield sorted(region, key=places.__getitem__)
+        yield sorted(region, key=places.__getitem__)
 
 
 def _is_streamed(eqn: JaxprEqn) -> bool:

@@ -6,12 +6,16 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jax.extend.core import Jaxpr, JaxprEqn
+import jax
+from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._programs import elementwise, graph, merging, source_lines
+from jax_ascend_ops._arithmetic.jaxprs import opened
+from jax_ascend_ops._programs import elementwise, graph, interpreter, merging, source_lines
+from jax_ascend_ops._programs.formulas import placeholder, recognition
 from jax_ascend_ops._programs.policy import Policy
 
 _REPLACED, _LEFT, _INEXACT = "replaced", "left: ", "inexact: we have no such operator"
+_FORMULA = "replaces "
 _SHOWN_LINES = 3
 
 
@@ -29,7 +33,8 @@ class Substitutions:
     """Counts of the places in a program, by operator. Printed, it is a table.
 
     Attributes:
-      replaced: For each operator, the number of places that would get it.
+      replaced: For each operator, the number of places that would get it, for a primitive or
+        for a whole formula.
       left: For each operator, the number of places that would stay JAX's, by reason.
       inexact: For each function that JAX approximates and that we lack, the number of places.
         Their last bits depend on the device and on the version of jax.
@@ -42,7 +47,11 @@ class Substitutions:
     sites: tuple[Site, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
-        rows = [(name, count, _REPLACED) for name, count in self.replaced.items()]
+        formulas = collections.Counter(s[:2] for s in self.sites if s.fate.startswith(_FORMULA))
+        rows = [(name, count, fate) for (name, fate), count in sorted(formulas.items())]
+        for name, count in self.replaced.items():
+            alone = count - sum(n for (other, _), n in formulas.items() if other == name)
+            rows += [(name, alone, _REPLACED)] * bool(alone)
         for name, reasons in self.left.items():
             rows += [(name, count, _LEFT + reason) for reason, count in reasons.items()]
         rows += [(name, count, _INEXACT) for name, count in self.inexact.items()]
@@ -57,23 +66,34 @@ class Substitutions:
         return f"  ({', '.join(places[:_SHOWN_LINES] + more)})" if places else ""
 
 
-def of(jaxpr: Jaxpr, policy: Policy) -> Substitutions:
+def of(jaxpr: Any, policy: Policy) -> Substitutions:
     report = Substitutions({}, {}, {}, tuple(_sites(jaxpr, policy, None, None)))
     counts = collections.Counter(site[:2] for site in report.sites)
     for (name, fate), count in sorted(counts.items(), key=lambda item: item[0][0]):
         if fate.startswith(_LEFT):
             report.left.setdefault(name, {})[fate.removeprefix(_LEFT)] = count
         else:
-            (report.replaced if fate == _REPLACED else report.inexact)[name] = count
+            totals = report.inexact if fate == _INEXACT else report.replaced
+            totals[name] = totals.get(name, 0) + count
     return report
 
 
-def _sites(jaxpr: Jaxpr, policy: Policy, closed: str | None, caller: Any) -> Iterator[Site]:
+def _sites(jaxpr: Any, policy: Policy, closed: str | None, caller: Any) -> Iterator[Site]:
     """`closed` is why nothing here is replaced, and `caller` the traceback to blame, if any."""
-    program = graph.flattened(jaxpr, lambda eqn: not policy.why_closed(eqn), lambda _: False)
+    if policy.stabilizes and not closed:
+        program, findings = recognition.stabilized(jaxpr, policy)
+        for formula, root, _, reason in findings:
+            fate = _LEFT + reason if reason else _FORMULA + formula.rule.written
+            yield Site(formula.name, fate, *_line(caller or root.source_info.traceback))
+    else:
+        program = graph.flattened(
+            opened(jaxpr), lambda e: not policy.why_closed(e), lambda _: False
+        )
     merged = dict.fromkeys(merging.merged(program, policy.mode), merging.REASON)
     for eqn in program.eqns:
         traceback = caller or eqn.source_info.traceback
+        if eqn.primitive is placeholder.operator_p:
+            continue
         if operator := policy.operator_for(eqn):
             reason = closed or policy.why_left(eqn) or merged.get(eqn)
             yield Site(operator.name, _LEFT + reason if reason else _REPLACED, *_line(traceback))
@@ -81,7 +101,22 @@ def _sites(jaxpr: Jaxpr, policy: Policy, closed: str | None, caller: Any) -> Ite
             yield Site(eqn.primitive.name, _INEXACT, *_line(traceback))
         for body in graph.bodies(eqn):
             blamed = traceback if graph.is_call(eqn) and source_lines.is_built_in(body) else caller
-            yield from _sites(body, policy, closed or policy.why_closed(eqn), blamed)
+            inside = _sites(body, policy, closed or policy.why_closed(eqn), blamed)
+            sharded = policy.stabilizes and eqn.primitive.name == "shard_map"
+            yield from _listed_under_mesh(eqn, inside) if sharded else inside
+
+
+def _listed_under_mesh(eqn: JaxprEqn, sites: Iterator[Site]) -> list[Site]:
+    """Finding a formula's site traces its stable form."""
+    found: list[Site] = []
+
+    def body(*_: Any) -> tuple[()]:
+        found.extend(sites)
+        return ()
+
+    with eqn.ctx.manager:
+        jax.make_jaxpr(interpreter.under_mesh(eqn, body, ()))(*(x.aval for x in eqn.invars))
+    return found
 
 
 def _line(traceback: Any) -> tuple[str | None, int | None]:

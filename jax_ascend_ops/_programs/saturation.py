@@ -51,8 +51,9 @@ def of(eqn: JaxprEqn, found: dict[Var, Use]) -> Use:
 
 
 def _use_by(eqn: JaxprEqn, later: Use) -> Use:
-    kernel = eqn.params.get("kernel")
-    name = kernel.function.name if kernel else eqn.primitive.name
+    name = eqn.primitive.name
+    if name in ("ascend_kernel", "ascend_operator"):
+        name = (eqn.params.get("operator") or eqn.params["kernel"].function).name
     if name in _DIVIDING_BY_COMPLEMENT or (name in _SUMS and later):
         return Use.COMPLEMENT
     if name in _DIVIDING or eqn.params.get("y", 0) < 0:

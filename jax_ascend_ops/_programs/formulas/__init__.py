@@ -1,0 +1,1 @@
+"""Recognises whole formulas in a program, and puts stable forms in their place."""

@@ -1,0 +1,86 @@
+"""The equations that compute a recognised formula in its stable form."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Var
+
+from jax_ascend_ops._arithmetic.jaxprs import Atom, is_64_bit
+from jax_ascend_ops._core import promotion
+from jax_ascend_ops._programs import graph
+from jax_ascend_ops._programs.formulas import reading
+from jax_ascend_ops._programs.formulas.catalog import Formula
+from jax_ascend_ops._programs.formulas.terms import Axes, Constant, Term
+
+
+def equations(
+    root: JaxprEqn, formula: Formula, factor: float, operands: Sequence[Term], along: Axes
+) -> graph.Graph | None:
+    """What gives `root`'s result from the program's variables, or None if they do not serve."""
+    wanted = graph.type_of(root.outvars[0])
+    if not all(_can_be_made(x, wanted.dtype) and set(along) <= set(x.axes) for x in operands):
+        return None
+    inputs = list(dict.fromkeys(x.node.holder[0] for x in operands if x.node.holder))
+    if not inputs:
+        return None
+
+    def stable(*arrays: Array) -> Array:
+        held = dict(zip(inputs, arrays, strict=True))
+        axes = operands[0].axes if along else tuple(range(wanted.ndim))
+        values = [_laid_out(_value(x, held, wanted.dtype), x.axes, axes) for x in operands]
+        y = formula.stable(*values, axis=tuple(map(axes.index, along)))
+        return _as_type(_times(factor, y), axes, wanted)
+
+    with root.ctx.manager, jax.enable_x64(jax.enable_x64.value or is_64_bit(wanted)):
+        closed = jax.make_jaxpr(stable)(*(var.aval for var in inputs))
+    if closed.out_avals[0] != wanted:  # Its sharding would change.
+        return None
+    program = reading.flattened(closed.jaxpr, root.source_info.traceback)
+    names: dict[Var, Atom] = dict(zip(closed.jaxpr.invars, inputs, strict=True))
+    eqns = [eqn.replace(source_info=root.source_info) for eqn in program.live]
+    return graph.Graph(eqns, program.results).renamed(lambda var: names.get(var, var))
+
+
+def _can_be_made(term: Term, dtype: Any) -> bool:
+    if term.node.holder is None:
+        return isinstance(term.node.kind, Constant)
+    (var, scale), limits = term.node.holder, jnp.finfo(dtype)
+    in_range = float(limits.smallest_normal) <= abs(term.scale / scale) <= float(limits.max)
+    return graph.type_of(var).dtype == dtype and in_range
+
+
+def _value(term: Term, held: dict[Var, Array], dtype: Any) -> Array:
+    if isinstance(kind := term.node.kind, Constant):
+        value = jnp.nan if kind.mantissa is None else kind.mantissa * term.scale
+        return lax.full((), value, dtype)
+    assert term.node.holder
+    var, scale = term.node.holder
+    return _times(term.scale / scale, lax.convert_element_type(held[var], dtype))
+
+
+def _times(factor: float, x: Array) -> Array:
+    return x if factor == 1 else -x if factor == -1 else x * x.dtype.type(factor)
+
+
+def _laid_out(x: Array, axes: Axes, wanted: Axes) -> Array:
+    """`x` with the wanted labels, in their order. An axis that it lacks has length 1."""
+    axes = tuple(None if size == 1 else label for size, label in zip(x.shape, axes, strict=True))
+    if len(axes) == len(wanted) and all(a in (None, b) for a, b in zip(axes, wanted, strict=True)):
+        return x
+    x = lax.squeeze(x, [i for i, label in enumerate(axes) if label is None])
+    places = [wanted.index(label) for label in axes if label is not None]
+    x = lax.transpose(x, sorted(range(x.ndim), key=places.__getitem__))
+    return lax.expand_dims(x, [i for i in range(len(wanted)) if i not in places])
+
+
+def _as_type(y: Array, axes: Axes, wanted: Any) -> Array:
+    y = _laid_out(y, axes, tuple(range(wanted.ndim)))
+    if y.shape != wanted.shape:
+        sharding = wanted.sharding if any(wanted.sharding.spec) else None
+        y = jnp.broadcast_to(y, wanted.shape, out_sharding=sharding)
+    cast = functools.partial(lax.convert_element_type, new_dtype=wanted.dtype)
+    return promotion.weakened(y) if wanted.weak_type else cast(y)
