@@ -23,6 +23,8 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.costs
 	$(RUN) benchmarks.workloads
 	$(RUN) benchmarks.cliffs
+	$(RUN) benchmarks.formulas
+	$(RUN) benchmarks.audits
 
 accuracy: $(VENV)/ready
 	$(RUN) tools.prove

@@ -124,7 +124,11 @@ PROGRAMS = {
 }
 
 
-def transformer(size):
+def _as_it_is(fn):
+    return fn
+
+
+def transformer(size, inside=_as_it_is):
     """One step of gradient descent on a block with softmax attention and a GELU layer."""
     width, heads, length = 128, 4, 128
 
@@ -140,7 +144,7 @@ def transformer(size):
         return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(x @ classes), labels, axis=-1))
 
     def program(weights, x, labels):
-        slopes = jax.grad(loss)(weights, x, labels)
+        slopes = jax.grad(inside(loss))(weights, x, labels)
         return jax.tree.map(lambda w, slope: w - 0.1 * slope, weights, slopes)
 
     shapes = [(3, width, heads, width // heads), (width, width), (width, 4 * width)]
@@ -151,16 +155,16 @@ def transformer(size):
     return program, (weights, _normal(9, batch, length, width), labels)
 
 
-def logistic_regression(size):
+def logistic_regression(size, inside=_as_it_is):
     def loss(weights, x, signs):
         return -jnp.mean(jax.nn.log_sigmoid(signs * (x @ weights)))
 
     n = int(16384 * size)
     arguments = _normal(0, 32, scale=0.3), _normal(1, n, 32), np.sign(_normal(2, n))
-    return jax.hessian(loss), arguments
+    return jax.hessian(inside(loss)), arguments
 
 
-def periodic_box(size):
+def periodic_box(size, inside=_as_it_is):
     """The distance between each two particles, by the nearest of their periodic images."""
     side = 3.7
 
@@ -168,10 +172,10 @@ def periodic_box(size):
         offsets = (points[:, :, None] - points[:, None, :] + side / 2) % side - side / 2
         return jnp.sqrt(offsets[0] ** 2 + offsets[1] ** 2 + offsets[2] ** 2)
 
-    return distances, (_normal(0, 3, int(512 * size**0.5), scale=5),)
+    return inside(distances), (_normal(0, 3, int(512 * size**0.5), scale=5),)
 
 
-def _regression(size, log_likelihood, responses):
+def _regression(size, inside, log_likelihood, responses):
     """The log likelihood and its gradient, for a linear model of a mean and of a concentration."""
 
     def total(weights, x, y):
@@ -179,30 +183,33 @@ def _regression(size, log_likelihood, responses):
 
     n = int(65536 * size)
     y = responses(np.random.default_rng(0), n).astype(np.float32)
-    return jax.value_and_grad(total), (_normal(0, 2, 8, scale=0.2), _normal(1, 8, n), y)
+    return jax.value_and_grad(inside(total)), (_normal(0, 2, 8, scale=0.2), _normal(1, 8, n), y)
 
 
-def negative_binomial(size):
+def negative_binomial(size, inside=_as_it_is):
     from numpyro import distributions
 
     def log_likelihood(first, second, counts):
         model = distributions.NegativeBinomial2(jnp.exp(first + 2), jnp.exp(second + 1))
         return model.log_prob(counts)
 
-    return _regression(size, log_likelihood, lambda rng, n: rng.negative_binomial(3, 0.3, n))
+    return _regression(
+        size, inside, log_likelihood, lambda rng, n: rng.negative_binomial(3, 0.3, n)
+    )
 
 
-def beta_regression(size):
+def beta_regression(size, inside=_as_it_is):
     from numpyro import distributions
 
     def log_likelihood(first, second, shares):
         model = distributions.BetaProportion(jax.nn.sigmoid(first), jnp.exp(second + 2))
         return model.log_prob(shares)
 
-    return _regression(size, log_likelihood, lambda rng, n: rng.beta(3, 4, n))
+    return _regression(size, inside, log_likelihood, lambda rng, n: rng.beta(3, 4, n))
 
 
 # Their operators stand inside a library or `%`, so they take no `m`. Each computes what is named.
+# `inside` wraps the function whose derivative they take.
 LIBRARY_PROGRAMS = {
     "transformer": ("training step", transformer),
     "logistic_regression": ("Hessian", logistic_regression),

@@ -23,6 +23,8 @@ CPU_RUNS = {
     "costs": "costs --rounds=15",
     "workloads": "workloads --rounds=11",
     "cliffs": "cliffs --rounds=7",
+    "formulas": "formulas --rounds=15",
+    "audits": "audits --rounds=5",
     NO_FMA: "operators --log2_sizes=20 --operators=cos,exp --rounds=5",
 }
 # A GPU's times are steadier, and only large arrays take longer than launching a kernel does.
@@ -32,6 +34,7 @@ GPU_RUNS = {
     "16-bit-gradients": f"operators --log2_sizes=26 {NARROW} --rounds=5 --gradient",
     "workloads": "workloads --size=10 --rounds=9",
     "costs": "costs --rounds=5",
+    "formulas": "formulas --rounds=9",
     "float64": "operators --log2_sizes=26 --rounds=9 --dtypes=float64",
 }
 

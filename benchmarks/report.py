@@ -142,6 +142,21 @@ def cliff_cells():
             yield row["label"], f"{title}, compile", "{} / {}".format(*row["compile_ms"])
 
 
+def formula_cells():
+    for title, rows in reversed(load("formulas").items()):
+        for row in rows:
+            for peer, ratio in row["times_faster"].items():
+                yield row["label"], f"{title}, against {peer}", figure(ratio["median"])
+
+
+def audit_cells():
+    for title, rows in reversed(load("audits").items()):
+        for row in rows:
+            yield row["label"], f"{title}, time", figure(row["time"])
+            yield row["label"], f"{title}, memory", figure(row["memory"])
+            yield row["label"], f"{title}, compile", figure(row["compile_s"])
+
+
 def instruction_cells(rows):
     for row in rows:
         budget = GPU_BUDGET[row["dtype"]]
@@ -251,6 +266,14 @@ def page():
         pivot("program", workload_cells()),
         "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
+        "## Stabilized formulas",
+        "Times faster under `stabilize` than the plain program, and than our operator typed in. "
+        "A derivative is taken outside the wrapper.",
+        pivot("formula", formula_cells()),
+        "## The cost of an audit",
+        "Its time beyond compiling, and its peak memory, as multiples of the program's own; and "
+        "the seconds that it spends compiling.",
+        pivot("program", audit_cells()),
         "## Long programs and awkward shapes",
         "With `ops.` typed in, in the default mode: times faster than `jnp`, our time for each "
         "call and element, and compile time in ms as ours / `jnp`'s.",

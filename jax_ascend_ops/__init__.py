@@ -3,11 +3,13 @@
 from jax_ascend_ops import _operators, tiling
 from jax_ascend_ops._blockwise import blockwise
 from jax_ascend_ops._operators import *  # noqa: F403
+from jax_ascend_ops._programs.audit import audit
 from jax_ascend_ops._programs.inlining import inline
 from jax_ascend_ops._programs.substitution import stabilize, substitute, substitutions
 from jax_ascend_ops._rotary import rotary_table
 
 __all__ = [
+    "audit",
     "blockwise",
     "inline",
     "rotary_table",

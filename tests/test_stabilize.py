@@ -102,7 +102,7 @@ SPELLINGS = {
     "own_rule_around": (with_a_slope_of_7(jax.nn.softplus), ["softplus"]),
     "own_rule_on_a_copy": (
         lambda x: with_a_slope_of_7(jax.nn.log1mexp.fun)(abs(x)),
-        ["log1mexp"],
+        ["log1mexp", "log1mexp"],
     ),
     "another_mode": (lambda x: log(ops.sigmoid(x, mode="portable")), []),
 }

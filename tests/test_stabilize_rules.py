@@ -114,7 +114,7 @@ def assert_within(got, expected, ulps, message, floor=0.0):
 
 def bound(formula, dtype):
     """In ULP. An operator rounds once; the other stable forms take two or three steps."""
-    if "label" in formula.variables or formula.rule.written.startswith("a +"):
+    if "x" in formula.variables and formula.variables[1:]:
         return 2
     loose = formula.name in ("gamma", "trigamma", "betaln", "log_ndtr", "logaddexp")
     return 2 if dtype == "float64" else 1.5 if formula.rule.using else 1 if loose else 0.51

@@ -58,6 +58,7 @@ SIGMOID = Operator(
     rules=(
         Rule("1 / (1 + exp(-x))"),
         Rule("exp(x) / (1 + exp(x))"),
+        Rule("a * exp(x) / (1 + exp(x))", "a * sigmoid(x)"),  # As in the slope of a softplus.
         Rule("1 - sigmoid(x)", "sigmoid(-x)"),
     ),
 )

@@ -68,7 +68,7 @@ class Rewrite(abc.ABC):
     ) -> Any:
         closed, skeleton = tracing.trace(fn, call, arrays)
         try:
-            return skeleton.filled(self._evaluate(closed, *arrays))
+            return skeleton.filled(self.evaluate(closed, *arrays))
         except FloatingPointError as error:
             # Under `jax_debug_nans`, `jit` runs this again to find the line at fault, and then
             # drops the cause that holds it.
@@ -90,7 +90,8 @@ class Rewrite(abc.ABC):
         inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
         return self.enters(eqn) and any(map(self._changes, inner))
 
-    def _evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
+    def evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
+        """The results of a jaxpr, rewritten."""
         program = self.program(closed, caller)
         read = jaxprs.run(program.eqns, jaxprs.inputs(closed, arguments), self.steps(program))
         return [read(x) for x in program.results]
@@ -102,7 +103,7 @@ class Rewrite(abc.ABC):
             primal, *rules = params.pop("subfuns")
             built_in = source_lines.is_built_in(jaxprs.opened(eqn.params["call_jaxpr"]))
             caller = eqn.source_info.traceback if built_in else None
-            body = functools.partial(self._evaluate, eqn.params["call_jaxpr"], caller=caller)
+            body = functools.partial(self.evaluate, eqn.params["call_jaxpr"], caller=caller)
             primal = linear_util.wrap_init(body, debug_info=primal.debug_info)
             rules = [self._rule(rule) if self.rewrites_rules else rule for rule in rules]
             return eqn.primitive.bind(*operands, subfuns=(primal, *rules), **params)
@@ -110,11 +111,11 @@ class Rewrite(abc.ABC):
             ((name, primitive),) = params.items()
             return bind(eqn.replace(params={name: self._upgraded(primitive)}), operands)
         if graph.is_high_level(eqn):
-            expanded = jax.custom_jvp(lambda *xs: self._evaluate(graph.expansion(eqn), *xs))
+            expanded = jax.custom_jvp(lambda *xs: self.evaluate(graph.expansion(eqn), *xs))
             expanded.defjvp(functools.partial(jax.jvp, lambda *xs: list(bind(eqn, xs))))
             return expanded(*operands)
         if eqn.primitive.name == "shard_map":
-            on_shards = functools.partial(self._evaluate, params["jaxpr"])
+            on_shards = functools.partial(self.evaluate, params["jaxpr"])
             return under_mesh(eqn, on_shards, tuple(params["out_specs"]))(*operands)
         rewritten = {name: self._parameter(value) for name, value in params.items()}
         return bind(eqn.replace(params=rewritten), operands)
@@ -147,5 +148,5 @@ class Rewrite(abc.ABC):
         if not graph.is_jaxpr(value) or not any(map(self._changes, jaxprs.opened(value).eqns)):
             return value
         types = [var.aval for var in jaxprs.opened(value).invars]
-        closed = jax.make_jaxpr(lambda *xs: self._evaluate(value, *xs))(*types)
+        closed = jax.make_jaxpr(lambda *xs: self.evaluate(value, *xs))(*types)
         return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
+import jax
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._arithmetic.jaxprs import Step
@@ -93,6 +94,12 @@ def stabilize(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None =
     """
     tracing.check_callable("stabilize", fn)
     return _wrapped(fn, _Stabilization(Policy.checked(mode, only, stabilizes=True)))
+
+
+def stabilized_program(closed: Any) -> Any:
+    """What `stabilize` makes of a program that has been traced already."""
+    rewrite = _Stabilization(Policy(stabilizes=True))
+    return jax.make_jaxpr(lambda *xs: rewrite.evaluate(closed, *xs))(*closed.in_avals)
 
 
 def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Substitutions:

@@ -1,0 +1,119 @@
+"""Which steps have spoilt each element of a value.
+
+An element keeps a step's bit only while it is wrong. So an error that is masked, or that a larger
+term swallows, reaches no result. A step takes the blame where the error jumps, and otherwise hands
+on that of its operands.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._programs import elementwise
+from jax_ascend_ops._programs.auditing.tracked import Tracked
+
+SUMS = frozenset({"add", "add_any", "sub"})
+_AXIS_SUMS = frozenset({"reduce_sum", "ascend_sum"})
+# A step is at fault where its error is this many times that of any operand.
+_JUMP = 4
+NONE = np.uint32(0)
+
+
+class Verdict(NamedTuple):
+    """For each element of a result: its operands' blame, and whether the step is at fault."""
+
+    inherited: Array
+    own: Array
+
+    def blame(self, result: Tracked, bit: Array, tolerance: float) -> Array:
+        # A shadow of 0 may be one that float64 has lost as well.
+        wrong = (result.error > tolerance / 2) | (result.shadow == 0)
+        return jnp.where(wrong, jnp.where(self.own, bit, self.inherited), NONE)
+
+
+def moved(eqn: JaxprEqn, operands: Sequence[Tracked]) -> Sequence[Array]:
+    """The blame after a step that only moves elements."""
+    if eqn.primitive.name in ("neg", "name"):
+        return [operands[0].blame]
+    params = eqn.params | ({"fill_value": 0} if "fill_value" in eqn.params else {})
+    bits = [x.actual if x.blame is None else x.blame for x in operands]
+    return jaxprs.bind(eqn.replace(params=params), bits)
+
+
+def judged(eqn: JaxprEqn, floats: Sequence[Tracked], result: Tracked, tolerance: float) -> Verdict:
+    """`floats` are the step's operands of floating type."""
+    name = eqn.primitive.name
+    if name in elementwise.ALL:
+        return _elementwise(name, floats, result, tolerance)
+    if name in _AXIS_SUMS or name in ("reduce_max", "reduce_min"):
+        inherited = _reduced(name, floats[0], result, eqn.params["axes"], tolerance)
+    else:
+        inherited = _mixed(floats, result, tolerance)
+    infinite = _any([~jnp.isfinite(x.actual).all() for x in floats]) & jnp.isinf(result.actual)
+    return Verdict(inherited, (inherited == 0) & (result.error > tolerance) & ~infinite)
+
+
+def _any(masks: Sequence[Array]) -> Array:
+    return functools.reduce(operator.or_, masks, jnp.zeros((), bool))
+
+
+def _elementwise(name: str, floats: Sequence[Tracked], y: Tracked, tolerance: float) -> Verdict:
+    broken, error = ~jnp.isfinite(y.actual), y.error
+    inherited, worst = jnp.zeros_like(y.actual, np.uint32), jnp.float32(0)
+    for x in floats:
+        if name in SUMS:
+            counts = ~(x.miss <= tolerance / 4 * abs(y.shadow))
+        else:
+            counts = x.error > jnp.where(broken, 0.5, tolerance / 2)
+        lost = (x.shadow == 0) & (broken | (y.shadow == 0))
+        inherited |= jnp.where(counts | lost | ~jnp.isfinite(x.actual), x.blame, NONE)
+        worst = jnp.maximum(worst, x.error)
+
+    # A pole at 0 is nobody's fault, nor is an infinity that the program brings in as a mask.
+    ordinary = ~_any([(x.actual == 0) | ~jnp.isfinite(x.actual) for x in floats])
+    first_nan = jnp.isnan(y.actual) & ~_any([jnp.isnan(x.actual) for x in floats])
+    first_broken = jnp.where(
+        jnp.isnan(y.actual), first_nan & (inherited == 0), ordinary & (worst < 0.5)
+    )
+    jumps = (error > _JUMP * worst) & (worst < tolerance)
+    drifts = (inherited == 0) & (error > tolerance)
+    vanishes = ordinary & (y.actual == 0) & (y.shadow == 0)
+    return Verdict(inherited, jnp.where(broken, first_broken, jumps | drifts | vanishes))
+
+
+def _reduced(name: str, x: Tracked, y: Tracked, axes: Sequence[int], tolerance: float) -> Array:
+    if name in _AXIS_SUMS:
+        count, total = x.actual.size / max(y.actual.size, 1), jnp.expand_dims(y.shadow, axes)
+        counts = ~(x.miss * count <= tolerance / 2 * abs(total)) | (total == 0)
+    else:
+        chosen = (x.actual == jnp.expand_dims(y.actual, axes)) | jnp.isnan(x.actual)
+        counts = chosen | (x.shadow == jnp.expand_dims(y.shadow, axes))
+    return lax.reduce_or(jnp.where(counts, x.blame, NONE), axes)
+
+
+def _mixed(floats: Sequence[Tracked], y: Tracked, tolerance: float) -> Array:
+    """For a step such as a matrix product: the blame of every element that is wrong by the norm."""
+    finite = broken = jnp.asarray(NONE)
+    for x in floats:
+        sound = jnp.isfinite(x.actual)
+        norm = jnp.sqrt(jnp.mean(jnp.where(sound & jnp.isfinite(x.shadow), abs(x.shadow), 0) ** 2))
+        finite |= _union(sound & (x.miss > tolerance / 4 * norm), x)
+        broken |= _union(~sound, x)
+    return jnp.where(jnp.isfinite(y.actual), finite, broken)
+
+
+def _union(where: Array, x: Tracked) -> Array:
+    return lax.reduce_or(jnp.where(where, x.blame, NONE), range(where.ndim))
+
+
+def carried_through(floats: Sequence[Tracked], y: Array) -> Array:
+    """The blame after a step that has no shadow. Only that of an infinity or a NaN gets through."""
+    unions = (_union(~jnp.isfinite(x.actual), x) for x in floats)
+    return jnp.where(jnp.isfinite(y), NONE, functools.reduce(operator.or_, unions, NONE))

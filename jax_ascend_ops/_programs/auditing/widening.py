@@ -1,0 +1,74 @@
+"""Runs one equation in float64."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.extend.core import JaxprEqn
+
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._core import modes
+from jax_ascend_ops._core.primitive import kernel_p
+from jax_ascend_ops._programs import elementwise, graph
+from jax_ascend_ops._programs.auditing.tracked import is_float, wide_type
+
+_MOVES = """broadcast_in_dim concatenate copy device_put dynamic_slice dynamic_update_slice gather
+    name neg optimization_barrier pad reshape reshard rev scatter select_n sharding_constraint
+    slice split squeeze stack stage stop_gradient tile transpose unstack"""
+_MIXES = """ascend_sum cholesky conv_general_dilated cumlogsumexp cummax cummin cumprod cumsum
+    dot_general fft qr ragged_dot_general reduce reduce_max reduce_min reduce_prod reduce_sum
+    reduce_window reduce_window_max reduce_window_min reduce_window_sum scatter-add scatter-max
+    scatter-min scatter-mul scatter-sub select_and_scatter_add sort top_k triangular_solve
+    tridiagonal_solve"""
+_DECISIONS = """bitcast_convert_type ceil empty empty2 floor nextafter rng_uniform round sign"""
+
+# Steps that only put their operands' elements in other places, or change their signs.
+MOVES = frozenset(_MOVES.split())
+# Steps whose float results the shadow takes from the program, as it takes every integer.
+DECISIONS = frozenset(_DECISIONS.split())
+_KNOWN = MOVES | frozenset(_MIXES.split()) | elementwise.ALL | {"iota"}
+
+
+def can_be_widened(eqn: JaxprEqn) -> bool:
+    """Not so for a callback, a collective, or a factorisation whose result is not unique."""
+    prepared = eqn.primitive is kernel_p and eqn.params["kernel"].layout is not None
+    return eqn.primitive.name in _KNOWN and not prepared
+
+
+def run(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    """Its results, from operands whose floats are 64 bits wide."""
+    if eqn.primitive.name == "reduce_precision":
+        return operands
+    params = {name: _parameter(name, value) for name, value in eqn.params.items()}
+    return jaxprs.bind(eqn.replace(params=params), operands)
+
+
+def _parameter(name: str, value: Any) -> Any:
+    if name == "kernel":
+        return dataclasses.replace(value, mode=modes.DEFAULT_MODE)
+    if name == "precision":  # It may name an algorithm for a narrow type.
+        return None
+    if isinstance(value, np.dtype) and is_float(value):
+        return wide_type(value)
+    return _reducer(value) if graph.is_jaxpr(value) else value
+
+
+def _reducer(body: Any) -> Any:
+    """The scalar function of a scatter or a reduction, in float64."""
+
+    def step(eqn: JaxprEqn) -> jaxprs.Step:
+        return lambda read: run(eqn, [_wide(read(x), graph.type_of(x)) for x in eqn.invars])
+
+    jaxpr = jaxprs.opened(body)
+    steps = {eqn: step(eqn) for eqn in jaxpr.eqns}
+    zeros = [_wide(0, graph.type_of(var)) for var in jaxpr.invars]
+    closed = jax.make_jaxpr(lambda *xs: jaxprs.evaluate(body, xs, steps))(*zeros)
+    return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
+
+
+def _wide(x: Any, aval: Any) -> Any:
+    dtype = wide_type(aval.dtype) if is_float(aval.dtype) else aval.dtype
+    return jax.lax.convert_element_type(x, dtype)

@@ -1,0 +1,236 @@
+"""`audit` finds each kind of fault at its line, and nothing in a sound program."""
+
+import contextlib
+import inspect
+import io
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+from jax.experimental import io_callback
+
+import jax_ascend_ops as ops
+from benchmarks import programs
+
+RNG = np.random.default_rng(0)
+WIDE = np.linspace(-110, 110, 45, dtype=np.float32) + np.float32(0.37)
+SMALL = np.float32([0.731, 3.3e-3, 1.7e-5])
+
+
+def normal(*shape, dtype="float32"):
+    return RNG.normal(size=shape).astype(jnp.dtype(dtype))
+
+
+def overflow(x):
+    e = jnp.exp(x)  # Here.
+    y = jnp.log(1 + e)
+    return 2 * jnp.maximum(y, 1) + 1
+
+
+def underflow(x):
+    e = jnp.exp(-x * x)  # Here.
+    return jnp.log(3 * e)
+
+
+def cancellation(x):
+    c = jnp.cos(x)
+    y = 1 - c  # Here.
+    return jnp.sqrt(y) * 3
+
+
+def variance(x):
+    square = jnp.mean(x * x)
+    return square - jnp.mean(x) ** 2  # Here.
+
+
+def phase(t):
+    angle = 1234.567 * t
+    return jnp.sin(angle)  # Here.
+
+
+def masked_root(x):
+    return jnp.where(x > 0, jnp.sqrt(x), 0).sum()  # Here.
+
+
+def saturated(x):
+    return -jnp.log(1 - jax.nn.sigmoid(x))  # Here.
+
+
+def gelu(x):
+    return jax.nn.gelu(x)  # Here.
+
+
+def log_softmax(x):
+    return jax.nn.log_softmax(x)  # Here.
+
+
+def half_precision_norm(x):
+    squares = x * x  # Here.
+    return jnp.sqrt(squares.sum())
+
+
+def zeta(x):
+    return lax.igammac(x, x + 1)  # Here.
+
+
+def running_total(x):
+    return lax.scan(lambda total, term: (total + term, None), x[0] * 0, x)[0]  # Here.
+
+
+def line_of(fn):
+    lines, first = inspect.getsourcelines(fn)
+    return first + next(i for i, line in enumerate(lines) if line.endswith("# Here.\n"))
+
+
+def repeated(fn):
+    def loop(x):
+        return lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, fn(x)), (0, x))[1]
+
+    return loop
+
+
+def same(fn):
+    return fn
+
+
+FAULTS = {
+    "overflow": (overflow, same, WIDE, "overflow", True),
+    "underflow": (underflow, same, np.float32([1.1, 12.3]), "underflow", False),
+    "cancellation": (cancellation, same, SMALL, "cancellation", True),
+    "variance": (variance, same, normal(500) + 3000, "cancellation", False),
+    "phase": (phase, same, np.linspace(0, 1000, 99, dtype="f4"), "rounded phase", False),
+    "nan": (masked_root, jax.grad, np.float32([-1, 2]), "NaN", False),
+    "pole": (saturated, same, np.float32([1.3, 20.1]), "cancellation", True),
+    "beyond_float64": (saturated, same, np.float32([1.3, 50.1]), "cancellation", True),
+    "gelu": (gelu, same, np.float32([-6, 1]), "cancellation", True),
+    "bfloat16_gelu": (gelu, same, jnp.bfloat16([-3.1, -3.3, 1]), "cancellation", True),
+    "log_softmax": (log_softmax, same, np.float32([16.94, 0]), "cancellation", True),
+    "float16": (half_precision_norm, same, np.float16([300, 400]), "overflow", False),
+    "function": (zeta, same, np.float32([30000.0]), "inaccurate function", False),
+    "sum": (running_total, same, jnp.full(2000, 0.25, "bfloat16"), "accumulated rounding", False),
+    "in_a_jit": (overflow, lambda f: jax.jit(jax.checkpoint(f)), WIDE, "overflow", True),
+    "in_a_scan": (cancellation, lambda f: lambda x: lax.map(f, x), SMALL, "cancellation", True),
+    "in_a_while": (overflow, repeated, WIDE, "overflow", True),
+    "in_a_branch": (
+        overflow,
+        lambda f: lambda x: lax.cond(x[0] < 0, f, abs, x),
+        WIDE,
+        "overflow",
+        True,
+    ),
+    "in_a_gradient": (overflow, lambda f: jax.vmap(jax.grad(f)), WIDE[20:], "overflow", True),
+    "before_a_product": (
+        overflow,
+        lambda f: lambda x: f(x) @ jnp.ones((45, 2)),
+        WIDE,
+        "overflow",
+        True,
+    ),
+}
+
+
+def network(weights, x):
+    for w in weights:
+        x = jax.nn.standardize(jnp.tanh(x @ w) + x)
+    return x
+
+
+def sound_programs():
+    def layers(dtype):
+        return [normal(32, 32, dtype=dtype) / 6 for _ in range(3)], normal(200, 32, dtype=dtype)
+
+    def drawn(key):
+        return jax.random.normal(key, (300, 40)) @ jax.random.normal(key, (40, 300))
+
+    yield "products", lambda a, b: a @ b - a[:, :1], normal(300, 64), normal(64, 300)
+    yield "network", network, *layers("float32")
+    yield "bfloat16_network", network, *layers("bfloat16")
+    yield "gradient", jax.grad(lambda *xs: network(*xs)[:, 0].var()), *layers("float32")
+    yield "sines", lambda x: jnp.sin(30 * x) + jnp.cos(x), normal(50_000)
+    yield "drawn", drawn, jax.random.key(0)
+    yield "masked_nan", lambda x: jnp.where(x > 0, jnp.log(x), 0), WIDE
+    yield "swallowed_overflow", lambda x: 1 + 1 / (1 + jnp.exp(x)), WIDE
+    yield "swallowed_cancellation", lambda x: 2 + (1 - jnp.cos(x)), SMALL
+    yield "mask_of_infinities", lambda x: jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), normal(9)
+    yield "a_true_overflow", jnp.exp, WIDE
+    yield "a_nan_that_was_given", lambda x: x * x + 1, np.float32([np.nan, 1])
+    yield "an_exact_zero", lambda x: (x - x.mean()).sum(), normal(1000)
+    yield "stabilized", ops.stabilize(overflow), WIDE
+    yield "complex", lambda x: jnp.fft.fft(x) * 1j, normal(256)
+    yield "integers", lambda n: n * n, np.arange(3)
+    yield "indexing", lambda x: jnp.sort(x.at[jnp.array([1, 1])].add(x[0]))[::2].cumsum(), normal(9)
+    yield "empty", lambda x: jnp.exp(x) - 1, normal(0, 3)
+    yield "transformer", *(lambda fn, arguments: (fn, *arguments))(*programs.transformer(0.25))
+
+
+class AuditTest(parameterized.TestCase):
+    @parameterized.named_parameters((name, *case) for name, case in FAULTS.items())
+    def test_one_cause_is_found(self, fn, around, x, kind, cured):
+        with jax.numpy_dtype_promotion("standard"):
+            report = ops.audit(around(fn), x)
+        found = [(f.file, f.line, f.kind, f.cured) for f in report.findings]
+        self.assertEqual(found, [(__file__, line_of(fn), kind, cured)], str(report))
+
+    @parameterized.named_parameters(*sound_programs())
+    def test_a_sound_program_has_no_findings(self, fn, *arguments):
+        with jax.numpy_rank_promotion("allow"):
+            ops.audit(fn, *arguments).assert_sound()
+
+    def test_two_causes_in_one_result_among_many_steps(self):
+        def fn(x, small):
+            for _ in range(40):
+                x = x * 1.0001 + 0.01
+            return cancellation(small).sum() * 1e4, (
+                overflow(x).sum() + 1e9 * variance(small + 100)
+            )
+
+        findings = ops.audit(fn, WIDE, SMALL[1:]).findings
+        expected = [(line_of(f), f is not variance) for f in (overflow, variance, cancellation)]
+        self.assertCountEqual([(f.line, f.cured) for f in findings], expected)
+        self.assertEqual(
+            [f.error for f in findings], sorted((f.error for f in findings), reverse=True)
+        )
+
+    def test_the_error_and_the_example_are_true(self):
+        report = ops.audit(cancellation, SMALL[:2])
+        x = np.float64(SMALL[1])
+        error = abs(cancellation(SMALL[1]) / np.float32(3 * np.sqrt(2) * np.sin(x / 2)) - 1)
+        ((finding,), (result,)) = report.findings, report.results
+        self.assertEqual(finding.example, (x,))
+        np.testing.assert_allclose([finding.error, result.before], error, rtol=1e-2)
+        self.assertLess(result.after, 2e-7)
+        with self.assertRaisesRegex(AssertionError, r"(?s)y = 1 - c .*ops.stabilize"):
+            report.assert_sound()
+
+    def test_it_says_what_it_cannot_judge(self):
+        def fn(x):
+            return jax.pure_callback(np.exp, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+        self.assertRegex(ops.audit(fn, SMALL).notes[0], "`pure_callback` at test_audit.py:")
+        self.assertIn("too short", ops.audit(overflow, np.float32([1000])).notes[0])
+        with jax.enable_x64(True):
+            self.assertIn("too short", ops.audit(cancellation, np.float64(SMALL)).notes[0])
+
+    def test_it_has_no_effects(self):
+        def printing(x):
+            jax.debug.print("{}", x)
+            return x + 1
+
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            ops.audit(lambda x: lax.map(printing, x), SMALL)
+            jax.effects_barrier()
+        self.assertEqual((output.getvalue(), jax.enable_x64.value), ("", False))
+        with self.assertRaisesRegex(ValueError, "would repeat its `io_callback`"):
+            ops.audit(lambda x: io_callback(print, None, x), SMALL)
+
+    def test_bad_calls(self):
+        with self.assertRaisesRegex(TypeError, "needs arrays that have values"):
+            jax.jit(lambda x: ops.audit(overflow, x))(SMALL)
+        with self.assertRaisesRegex(TypeError, "audit takes a function"):
+            ops.audit(SMALL)
+
+
+if __name__ == "__main__":
+    absltest.main()
