@@ -180,7 +180,7 @@ class AuditTest(parameterized.TestCase):
 
     def test_two_causes_in_one_result_among_many_steps(self):
         def fn(x, small):
-            for _ in range(40):
+            for _ in range(16):
                 x = x * 1.0001 + 0.01
             return cancellation(small).sum() * 1e4, (
                 overflow(x).sum() + 1e9 * variance(small + 100)

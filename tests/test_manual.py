@@ -13,6 +13,7 @@ from absl.testing import absltest, parameterized
 
 from benchmarks import report
 from jax_ascend_ops import _table
+from jax_ascend_ops._programs.formulas import catalog
 from tests import libraries
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -66,6 +67,10 @@ class PageTest(parameterized.TestCase):
     def test_every_operator_is_named(self, page):
         self.assertEmpty([name for name in _table.OPERATORS if f"`{name}`" not in read(page)])
 
+    def test_every_rule_is_in_the_table_of_formulas(self):
+        page = read("docs/stability.md")
+        self.assertEmpty([f.name for f in catalog.FORMULAS if f"`{f.name}`" not in page])
+
     def test_the_performance_page_is_what_its_data_give(self):
         hint = "run python -m benchmarks.publish --render_only"
         self.assertEqual(read("docs/performance.md"), report.page(), hint)
@@ -92,6 +97,10 @@ class ProgramTest(absltest.TestCase):
         usual, ours = map(float, re.findall(r"largest error (\S+)", output))
         self.assertGreater(usual, 1e-4)
         self.assertLess(ours, 1e-7)
+
+    def test_a_nan_loss_is_found_and_cured(self):
+        output = run("examples.nan_loss", f"--output={self.folder / 'loss.png'}")
+        self.assertRegex(output, r"(?s)is nan at step.*cancellation .* cured by.*the loss is 0\.0")
 
     def rows(self, module, *flags):
         run(module, "--rounds=1", f"--json={self.folder / 'rows.json'}", *flags)

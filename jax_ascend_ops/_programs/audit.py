@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._programs import graph, source_lines, substitution
-from jax_ascend_ops._programs.auditing import examination, examples, report
+from jax_ascend_ops._programs.auditing import blame, examination, examples, report
 from jax_ascend_ops._programs.auditing.examination import Cause, Examination, Result
 from jax_ascend_ops._programs.auditing.report import Audit, Finding, ResultError
 from jax_ascend_ops._programs.calling import tracing
@@ -95,6 +95,8 @@ class _Auditor:
                 result.suspect(np.union1d(result.places, lost))
         causes = self._written.causes()
         merged: dict[Any, Finding] = {}
+        # Among equals on one line, a subtraction explains more than the function after it.
+        causes.sort(key=lambda cause: cause.step.primitive.name not in blame.SUMS)
         for finding in sorted(map(self._finding, causes), key=lambda finding: -finding.error):
             first = merged.setdefault(finding[:3], finding)
             merged[finding[:3]] = first if finding.cured else first._replace(cured=False)

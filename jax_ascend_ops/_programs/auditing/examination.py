@@ -29,6 +29,8 @@ _EXCUSED = {True: 64, False: 8}
 _BEYOND_CHANCE = 256
 # The jitter is drawn again and again while few suspects are left, since those may be chance.
 _DRAWS, _FEW = (2, 6), 32
+# By default a CPU keeps the blame of every step until the end.
+_FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class Cause(NamedTuple):
@@ -96,7 +98,7 @@ class Examination:
         self.outline = Outline(opened(closed))
         self._arrays = [*map(jnp.asarray, closed.consts), *arrays]
         self._compare = jax.jit(self._compared)
-        self._blame = jax.jit(self._blamed)
+        self._blame = jax.jit(self._blamed, compiler_options=_FRUGAL)
         self.results = [
             Result(each, self.outline) for each in self._compare(self._arrays, Jitter())
         ]
@@ -183,7 +185,8 @@ class Examination:
             run.results(arrays)
             return run.records
 
-        found = zip(spoilt.items(), jax.device_get(jax.jit(records)(self._arrays)), strict=True)
+        probe = jax.jit(records, compiler_options=_FRUGAL)
+        found = zip(spoilt.items(), jax.device_get(probe(self._arrays)), strict=True)
         return [
             Cause(step, examples.kind(step, record, self.outline.tolerance), record, places)
             for (step, places), record in found

@@ -17,6 +17,9 @@ from jax_ascend_ops._programs.auditing import blame, examples, widening
 from jax_ascend_ops._programs.auditing.outline import Outline
 from jax_ascend_ops._programs.auditing.tracked import Tracked, is_float, widened
 
+# XLA takes quadratic time to compile the blame of a long chain, unless a loop ends this often.
+_LOOP = 10
+
 
 class Jitter(NamedTuple):
     """A random change of each input by about one rounding error, which shows its conditioning."""
@@ -105,7 +108,9 @@ class Shadowing:
                 results[i] = y._replace(blame=verdict.blame(y, bit, tolerance))
                 if eqn in self._probed:
                     self._keep(eqn, examples.worst(program, eqn, value, i, y, verdict.own))
-        return results
+        return (
+            results if (self._outline.steps[eqn] + 1) % _LOOP else lax.optimization_barrier(results)
+        )
 
     def _unshadowed(self, floats: Sequence[Tracked], y: Array) -> Tracked:
         fresh = self._source(y)
