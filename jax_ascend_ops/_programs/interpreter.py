@@ -27,6 +27,18 @@ UPGRADED = {
 }
 
 
+def under_mesh(eqn: JaxprEqn, body: Callable[..., Sequence[Any]], out_specs: Any) -> Any:
+    """A `shard_map` like this one, of another body. Its steps can be traced only in there."""
+    return jax.shard_map(
+        lambda *shards: tuple(body(*shards)),
+        mesh=eqn.params["mesh"],
+        in_specs=tuple(eqn.params["in_specs"]),
+        out_specs=out_specs,
+        axis_names=eqn.params["newly_manual_axes"],
+        check_vma=eqn.params["check_vma"],
+    )
+
+
 class Rewrite(abc.ABC):
     """What to replace, and by what. An instance is a `tracing.Transformation`."""
 
@@ -43,12 +55,20 @@ class Rewrite(abc.ABC):
     def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
         """A step for every equation, which for most is `usual_step`."""
 
+    def program(self, closed: Any, caller: Any) -> Graph:
+        """The equations that are to get steps. `caller` is as for `graph.flattened`."""
+        return graph.flattened(jaxprs.opened(closed), self._changes, self.replaces, caller=caller)
+
+    def examines(self, eqn: JaxprEqn) -> bool:
+        """Whether this equation may be replaced, alone or with its neighbours."""
+        return self.replaces(eqn)
+
     def __call__(
         self, fn: Callable[..., Any], call: tracing.Skeleton, arrays: Sequence[Any]
     ) -> Any:
         closed, skeleton = tracing.trace(fn, call, arrays)
         try:
-            return skeleton.filled(self._evaluate(closed, *arrays))
+            return skeleton.filled(self.evaluate(closed, *arrays))
         except FloatingPointError as error:
             # Under `jax_debug_nans`, `jit` runs this again to find the line at fault, and then
             # drops the cause that holds it.
@@ -65,15 +85,14 @@ class Rewrite(abc.ABC):
 
     def _changes(self, eqn: JaxprEqn) -> bool:
         has_rules = eqn.primitive in _WITH_RULES or UPGRADED.get(graph.title(eqn))
-        if self.replaces(eqn) or (self.rewrites_rules and has_rules):
+        if self.examines(eqn) or (self.rewrites_rules and has_rules):
             return True  # A rule is not traced until it is needed, so it might hold anything.
         inner = (inner for body in graph.bodies(eqn) for inner in body.eqns)
         return self.enters(eqn) and any(map(self._changes, inner))
 
-    def _evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
-        program = graph.flattened(
-            jaxprs.opened(closed), self._changes, self.replaces, caller=caller
-        )
+    def evaluate(self, closed: Any, *arguments: Any, caller: Any = None) -> list[Any]:
+        """The results of a jaxpr, rewritten."""
+        program = self.program(closed, caller)
         read = jaxprs.run(program.eqns, jaxprs.inputs(closed, arguments), self.steps(program))
         return [read(x) for x in program.results]
 
@@ -84,7 +103,7 @@ class Rewrite(abc.ABC):
             primal, *rules = params.pop("subfuns")
             built_in = source_lines.is_built_in(jaxprs.opened(eqn.params["call_jaxpr"]))
             caller = eqn.source_info.traceback if built_in else None
-            body = functools.partial(self._evaluate, eqn.params["call_jaxpr"], caller=caller)
+            body = functools.partial(self.evaluate, eqn.params["call_jaxpr"], caller=caller)
             primal = linear_util.wrap_init(body, debug_info=primal.debug_info)
             rules = [self._rule(rule) if self.rewrites_rules else rule for rule in rules]
             return eqn.primitive.bind(*operands, subfuns=(primal, *rules), **params)
@@ -92,18 +111,12 @@ class Rewrite(abc.ABC):
             ((name, primitive),) = params.items()
             return bind(eqn.replace(params={name: self._upgraded(primitive)}), operands)
         if graph.is_high_level(eqn):
-            expanded = jax.custom_jvp(lambda *xs: self._evaluate(graph.expansion(eqn), *xs))
+            expanded = jax.custom_jvp(lambda *xs: self.evaluate(graph.expansion(eqn), *xs))
             expanded.defjvp(functools.partial(jax.jvp, lambda *xs: list(bind(eqn, xs))))
             return expanded(*operands)
-        if eqn.primitive.name == "shard_map":  # Its body can be traced only under its mesh.
-            return jax.shard_map(
-                lambda *shards: tuple(self._evaluate(params["jaxpr"], *shards)),
-                mesh=params["mesh"],
-                in_specs=tuple(params["in_specs"]),
-                out_specs=tuple(params["out_specs"]),
-                axis_names=params["newly_manual_axes"],
-                check_vma=params["check_vma"],
-            )(*operands)
+        if eqn.primitive.name == "shard_map":
+            on_shards = functools.partial(self.evaluate, params["jaxpr"])
+            return under_mesh(eqn, on_shards, tuple(params["out_specs"]))(*operands)
         rewritten = {name: self._parameter(value) for name, value in params.items()}
         return bind(eqn.replace(params=rewritten), operands)
 
@@ -135,5 +148,5 @@ class Rewrite(abc.ABC):
         if not graph.is_jaxpr(value) or not any(map(self._changes, jaxprs.opened(value).eqns)):
             return value
         types = [var.aval for var in jaxprs.opened(value).invars]
-        closed = jax.make_jaxpr(lambda *xs: self._evaluate(value, *xs))(*types)
+        closed = jax.make_jaxpr(lambda *xs: self.evaluate(value, *xs))(*types)
         return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr
