@@ -62,6 +62,7 @@ class BoundTest(parameterized.TestCase):
         ("erf", "0x1.400000099aa75p+0"),
         ("erf", "0x1.40000000109bdp+0"),
         ("erfc", "0x1.a33baf0932b0ap+4"),
+        ("erfinv", "0x1.1e070d9955f52p-7"),
     )
     def test_float64_where_a_polynomials_terms_cancel_most(self, name, at):
         x = np.array([float.fromhex(at)])

@@ -169,7 +169,7 @@ class GenerateTest(CommandTest):
     @parameterized.parameters(
         ("cosine 8 --out=new", "choose from acos"),
         ("cos 8", "--out"),
-        ("cos 8 --out=new --dtype=int32", "integers are for square, trunc"),
+        ("cos 8 --out=new --dtype=int32", "integers are for fmod, remainder, square, trunc"),
         ("cos 8 --out=new --dtype=complex64", "choose from float64"),
         ("sincos_product 8 --out=new --dtype=half", "use float32"),
         ("cos 8 --out=new --seed=-1", "zero or more"),

@@ -122,6 +122,8 @@ class LibraryTest(parameterized.TestCase):
             xs = arguments(required(fn))
             if name in NOT_AT_TINY:
                 xs[0] = np.where(abs(xs[0]) == np.float32(1e-30), np.float32(1e-8), xs[0])
+            if name == "special.digamma":  # Below -8, JAX's slope is wrong in float64 too.
+                xs[0] = np.where(xs[0] < -8, -xs[0], xs[0])
             plain = jax.jit(value_and_gradient(fn))
             with jax.enable_x64(True):
                 exact = programs.run(plain, *map(np.float64, xs))

@@ -132,7 +132,7 @@ class JetTest(parameterized.TestCase):
 
         points = {name: [x[0] for x in programs.operands(name)] for name in support.OPERATORS}
         got = programs.run(lambda points: {n: series(n, xs) for n, xs in points.items()}, points)
-        t = np.linspace(-0.02, 0.02, 9)
+        t = np.linspace(-0.005, 0.005, 9)
         for name, xs in points.items():
             values = programs.exact(name, *(float(x) + t / 2 - t**2 / 8 + t**3 / 48 for x in xs))
             curve = np.polynomial.Polynomial.fit(t, values, 8)

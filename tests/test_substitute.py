@@ -30,7 +30,8 @@ class ReplacementTest(parameterized.TestCase):
 
         operands = {name: programs.operands(name) for name in programs.STANDING_IN}
         for mode in support.MODES:
-            offered = [name for name in operands if mode in support.OPERATORS[name].modes]
+            operators = map(support.OPERATORS.get, operands)
+            offered = [op.name for op in operators if op.exact or mode in op.modes]
             found = programs.ours(ops.substitute(fn, mode=mode), operands)
             self.assertEqual(found, {f"{name}:{mode}" for name in offered})
         for name, got in programs.run(fn, operands).items():  # JAX's own, as the table claims.

@@ -20,7 +20,16 @@ DTYPES = [
 
 ALIASES = ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "power"]
 ALIASES += ["gammaln", "mod"]
-OTHERS = ["blockwise", "inline", "rotary_table", "substitute", "substitutions", "tiling"]
+OTHERS = [
+    "audit",
+    "blockwise",
+    "inline",
+    "rotary_table",
+    "stabilize",
+    "substitute",
+    "substitutions",
+    "tiling",
+]
 
 
 def kind(y):

@@ -82,7 +82,9 @@ def _variable(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
 
 
 def _erfinv(arithmetic: Arithmetic, a: Array) -> Scaled:
-    arithmetic, lift = arithmetic.with_tail_share(1 / 16).with_estrin(), 2 * bits.precision(a.dtype)
+    # Near zero, the terms of float64's long polynomial alternate, and fall off slowly.
+    share = 1 / 128 if a.dtype == np.float64 else 1 / 16
+    arithmetic, lift = arithmetic.with_tail_share(share).with_estrin(), 2 * bits.precision(a.dtype)
     raised, low = subnormals.lifted(a, lift)
     t, _ = _variable(arithmetic, a)
     y = arithmetic.odd_polynomial(_RANGES[a.dtype].value, arithmetic.exactly(raised), t)
