@@ -25,18 +25,19 @@ FORMULAS = {
 }
 
 
-def cases():
+def single_formulas(dtype):
     """A label, the functions to race, and their arguments."""
-    side = 2**10 if jax.default_backend() == "cpu" else 2**13
+    shape = (2**10 if jax.default_backend() == "cpu" else 2**13,) * 2
     rng = np.random.default_rng(0)
-    for dtype in ("bfloat16", "float32"):
-        operands = [
-            x.astype(jnp.dtype(dtype))
-            for x in (rng.normal(0, 2, (side, side)), rng.random((side, side)))
-        ]
-        for label, (written, typed) in FORMULAS.items():
-            functions = {"stabilize": ops.stabilize(written), "plain": written, "typed": typed}
-            yield f"`{label}`, {dtype}", {k: f for k, f in functions.items() if f}, operands
+    operands = [x.astype(jnp.dtype(dtype)) for x in (rng.normal(0, 2, shape), rng.random(shape))]
+    for label, (written, typed) in FORMULAS.items():
+        functions = {"stabilize": ops.stabilize(written), "plain": written, "typed": typed}
+        yield f"`{label}`, {dtype}", {k: f for k, f in functions.items() if f}, operands
+
+
+def cases():
+    yield from single_formulas("bfloat16")
+    yield from single_formulas("float32")
     for name, (kind, build) in programs.LIBRARY_PROGRAMS.items():
         (plain, arguments), (stable, _) = build(1), build(1, ops.stabilize)
         yield f"{name.replace('_', ' ')}, {kind}", {"stabilize": stable, "plain": plain}, arguments

@@ -6,6 +6,7 @@ from jax_ascend_ops._operators import *  # noqa: F403
 from jax_ascend_ops._programs.audit import audit
 from jax_ascend_ops._programs.inlining import inline
 from jax_ascend_ops._programs.substitution import stabilize, substitute, substitutions
+from jax_ascend_ops._programs.tune import tune
 from jax_ascend_ops._rotary import rotary_table
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "substitute",
     "substitutions",
     "tiling",
+    "tune",
 ]
 __all__ += _operators.__all__

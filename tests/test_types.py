@@ -29,6 +29,7 @@ OTHERS = [
     "substitute",
     "substitutions",
     "tiling",
+    "tune",
 ]
 
 

@@ -8,6 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+# The compiler option for 512-bit vectors. It changes no result, beyond the order of a sum.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+
 
 def refuse_fast_math() -> None:
     """Raises if XLA was told that it may reassociate on the CPU, which no range reduction survives.

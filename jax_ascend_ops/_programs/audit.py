@@ -15,6 +15,7 @@ from jax_ascend_ops._programs.auditing import blame, examination, examples, repo
 from jax_ascend_ops._programs.auditing.examination import Cause, Examination, Result
 from jax_ascend_ops._programs.auditing.report import Audit, Finding, ResultError
 from jax_ascend_ops._programs.calling import tracing
+from jax_ascend_ops._programs.policy import Policy
 
 
 def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
@@ -28,8 +29,13 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
     audit a gradient, pass `jax.grad(f)`.
     """
     tracing.check_callable("audit", fn)
-    closed, arrays = tracing.with_arguments(_traced, fn, args, kwargs)
-    stable = substitution.stabilized_program(closed)
+    closed, arrays = tracing.with_values("audit", fn, args, kwargs)
+    if eqn := graph.first_with_effect(closed.jaxpr, ignored="debug_"):
+        raise ValueError(
+            f"audit runs a function several times, which would repeat its `{eqn.primitive}`; "
+            "audit the part of it that has no effect on the outside"
+        )
+    stable = jax.make_jaxpr(substitution.rewritten(closed, Policy(stabilizes=True)))(*arrays)
     with (
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
@@ -38,18 +44,6 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
         jax.disable_jit(False),
     ):
         return _Auditor(closed, stable, arrays).audit()
-
-
-def _traced(fn: Callable[..., Any], call: tracing.Skeleton, arrays: Sequence[Any]) -> Any:
-    closed, _ = tracing.trace(fn, call, arrays)
-    for x in (*arrays, *closed.consts):
-        if isinstance(x, jax.core.Tracer | jax.ShapeDtypeStruct):
-            raise TypeError(
-                "audit runs the function, so it needs arrays that have values; call it outside "
-                "jit, grad and vmap, and pass it the transformed function"
-            )
-    typed = zip(arrays, closed.in_avals, strict=True)
-    return closed, [x if isinstance(x, Array) else jnp.asarray(x, aval.dtype) for x, aval in typed]
 
 
 def _line(eqn: JaxprEqn) -> tuple[str | None, int | None]:

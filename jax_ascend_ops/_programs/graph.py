@@ -29,6 +29,7 @@ _CALLS = frozenset(
     {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2", DEFERRED}
     | {"CustomJVPTraced", "CustomVJPTraced", "RematTraced", "Einsum", "eval_jaxpr"}
 )
+_OUTWARD_EFFECTS = "DebugEffect", "IOEffect", "WriteEffect", "AccumEffect"
 
 
 def type_of(atom: Atom) -> Any:
@@ -87,6 +88,23 @@ def bodies(eqn: JaxprEqn) -> Iterator[core.Jaxpr]:
 def holds(eqn: JaxprEqn, test: Test) -> bool:
     """Whether `test` is true of the equation, or of any inside it."""
     return test(eqn) or any(holds(inner, test) for body in bodies(eqn) for inner in body.eqns)
+
+
+def first_with_effect(jaxpr: Jaxpr, ignored: str | None = None) -> JaxprEqn | None:
+    """An innermost equation whose effect is seen outside the program, if there is one.
+
+    Primitives whose names begin with `ignored` do not count.
+    """
+    for eqn in jaxpr.eqns:
+        kinds = {type(effect).__name__ for effect in eqn.effects}
+        if not any(kind.endswith(_OUTWARD_EFFECTS) for kind in kinds):
+            continue
+        if inner := list(bodies(eqn)):
+            if found := next(filter(None, (first_with_effect(b, ignored) for b in inner)), None):
+                return found
+        elif not (ignored and eqn.primitive.name.startswith(ignored)):
+            return eqn
+    return None
 
 
 def variables(atoms: Sequence[Atom]) -> list[Var]:

@@ -35,7 +35,8 @@ def steps(
 
     `usual` gives the step of an equation that is not replaced, from the use of its own results.
     """
-    uses, left = saturation.uses(program, use), merging.merged(program, policy.mode)
+    uses, declined = saturation.uses(program, use), policy.declined(program)
+    left = declined | merging.merged(program, policy.mode)
     plan: dict[JaxprEqn, Step] = {}
     kernels = {}
     for eqn in program.eqns:
@@ -52,7 +53,7 @@ def steps(
     steer = jax.default_backend() == "cpu" and not interop.special_bind()
     fusible = _share(plan, program, kernels, policy, steer)
     if steer:
-        _steer(plan, program, kernels, fusible, policy)
+        _steer(plan, program, kernels, fusible, declined, policy)
     return plan
 
 
@@ -87,12 +88,13 @@ def _steer(
     program: Graph,
     kernels: Collection[JaxprEqn],
     fusible: Collection[JaxprEqn],
+    declined: Collection[JaxprEqn],
     policy: Policy,
 ) -> None:
     """Chooses where XLA's CPU loops end, what they may contract, and what may run in blocks."""
 
     def is_kernel(eqn: JaxprEqn) -> bool:
-        return eqn.primitive is kernel_p or policy.replaces(eqn)
+        return eqn.primitive is kernel_p or (policy.replaces(eqn) and eqn not in declined)
 
     if not any(graph.holds(eqn, is_kernel) for eqn in program.live):
         return

@@ -15,7 +15,7 @@ from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs import graph, interpreter, samplers
+from jax_ascend_ops._programs import graph, interpreter, regions, samplers
 from jax_ascend_ops._programs.formulas import catalog, placeholder
 
 # Any other body, such as a reducer's or a Pallas kernel's, may be limited in what it can hold.
@@ -32,7 +32,10 @@ _ENTERED = {
     primitives.while_p,
 }
 _ENTERED_BY_NAME = {"shard_map", graph.DEFERRED, *interpreter.UPGRADED}
-_NOT_NAMED = "not named in `only`"
+NOT_NAMED = "not named in `only`"
+# After a colon, these narrow a name in `only` to the calls that lead only into reductions, or to
+# the others.
+SUMMED, UNSUMMED = "summed", "unsummed"
 
 
 def _offered() -> dict[str, Operator]:
@@ -59,11 +62,14 @@ class Policy:
             raise TypeError(f'only takes names, as in ("sin", "cos"), not {type(only).__name__}')
         owners = {formula.name: formula.owner for formula in catalog.FORMULAS if stabilizes}
         choices: dict[str, Any] = dict(sorted((_offered() | owners).items()))
-        names = list(map(_proper, [only] if isinstance(only, str) else only))
-        for name in names:
-            _table.operator_named(name, choices)
-        variants = [op.name for name in names for op in _variants(name)]
-        return cls(mode, frozenset(names + variants), stabilizes)
+        names = []
+        for given in [only] if isinstance(only, str) else only:
+            name, colon, place = given.partition(":") if isinstance(given, str) else (given, "", "")
+            _table.operator_named(name := _proper(name), _offered() if colon else choices)
+            if colon and place not in (SUMMED, UNSUMMED):
+                raise ValueError(f'unknown place in {given!r}; choose "{SUMMED}" or "{UNSUMMED}"')
+            names += [name + colon + place, *(op.name for op in _variants(name))]
+        return cls(mode, frozenset(names), stabilizes)
 
     @functools.cached_property
     def _by_primitive(self) -> dict[object, Operator]:
@@ -87,18 +93,33 @@ class Policy:
             return None
         operator = self._by_primitive[eqn.primitive]
         dtypes = [graph.type_of(x).dtype for x in eqn.invars]
-        if self.only is not None and operator.name not in self.only:
-            return _NOT_NAMED
+        if not any(self._names(operator, place) for place in (SUMMED, UNSUMMED)):
+            return NOT_NAMED
         if settings := [name for name, value in eqn.params.items() if value is not None]:
             return f"the call sets its own `{settings[0]}`"
         if _is_simple_power(eqn):
             return "XLA turns this constant power into one exact operation"
         return refusal(operator, self.mode, *dtypes)
 
+    def _names(self, operator: Operator, place: str) -> bool:
+        return self.only is None or bool(self.only & {operator.name, f"{operator.name}:{place}"})
+
+    def declined(self, program: graph.Graph) -> set[JaxprEqn]:
+        """The equations that would be replaced, but for their place in this program."""
+        if not any(":" in name for name in self.only or ()):
+            return set()
+        summed = regions.reduced_at_once(program)
+        return {
+            eqn
+            for eqn in program.eqns
+            if (operator := self._by_primitive.get(eqn.primitive))
+            and not self._names(operator, SUMMED if eqn in summed else UNSUMMED)
+        }
+
     def why_refused(self, formula: catalog.Formula, dtype: np.dtype) -> str | None:
         """Why a recognised formula stays as it is written, or None if it does not."""
         if self.only is not None and formula.name not in self.only:
-            return _NOT_NAMED
+            return NOT_NAMED
         reasons = (refusal(op, self.mode, *[dtype] * op.arity) for op in formula.operators)
         return next(filter(None, reasons), None)
 

@@ -1,7 +1,7 @@
 """Finds, for each reduction, the steps before it whose results XLA would never store."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from jax.extend.core import JaxprEqn, Var
 
@@ -26,6 +26,11 @@ def find(
     running = [r for r in regions if any(graph.holds(eqn, is_kernel) for eqn in r)]
     shared = {eqn for region in running for eqn in region}
     return [region for region in regions if shared.intersection(region)] if neighbours else running
+
+
+def reduced_at_once(program: Graph) -> Collection[JaxprEqn]:
+    """The equations whose results lead only into reductions, by elementwise steps."""
+    return _readers(program).keys()
 
 
 def _regions(program: Graph) -> Iterator[list[JaxprEqn]]:

@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 from jax_ascend_ops._arithmetic.jaxprs import opened
 from jax_ascend_ops._programs import elementwise, graph, interpreter, merging, source_lines
 from jax_ascend_ops._programs.formulas import placeholder, recognition
-from jax_ascend_ops._programs.policy import Policy
+from jax_ascend_ops._programs.policy import NOT_NAMED, Policy
 
 _REPLACED, _LEFT, _INEXACT = "replaced", "left: ", "inexact: we have no such operator"
 _FORMULA = "replaces "
@@ -89,13 +89,14 @@ def _sites(jaxpr: Any, policy: Policy, closed: str | None, caller: Any) -> Itera
         program = graph.flattened(
             opened(jaxpr), lambda e: not policy.why_closed(e), lambda _: False
         )
-    merged = dict.fromkeys(merging.merged(program, policy.mode), merging.REASON)
+    left = dict.fromkeys(merging.merged(program, policy.mode), merging.REASON)
+    left |= dict.fromkeys(policy.declined(program), NOT_NAMED)
     for eqn in program.eqns:
         traceback = caller or eqn.source_info.traceback
         if eqn.primitive is placeholder.operator_p:
             continue
         if operator := policy.operator_for(eqn):
-            reason = closed or policy.why_left(eqn) or merged.get(eqn)
+            reason = closed or policy.why_left(eqn) or left.get(eqn)
             yield Site(operator.name, _LEFT + reason if reason else _REPLACED, *_line(traceback))
         elif _is_inexact(eqn):
             yield Site(eqn.primitive.name, _INEXACT, *_line(traceback))

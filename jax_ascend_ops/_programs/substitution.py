@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-import jax
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._arithmetic.jaxprs import Step
@@ -73,6 +72,7 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
       fn: A function that JAX can trace. It may take and return any pytrees.
       mode: The mode of every operator that is put in. What it cannot serve stays JAX's.
       only: The names of the operators to put in; by default, all that stand for a JAX primitive.
+        "sin:summed" names the sines that lead only into reductions, and "sin:unsummed" the others.
     """
     tracing.check_callable("substitute", fn)
     return _wrapped(fn, _Substitution(Policy.checked(mode, only)))
@@ -96,10 +96,10 @@ def stabilize(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None =
     return _wrapped(fn, _Stabilization(Policy.checked(mode, only, stabilizes=True)))
 
 
-def stabilized_program(closed: Any) -> Any:
-    """What `stabilize` makes of a program that has been traced already."""
-    rewrite = _Stabilization(Policy(stabilizes=True))
-    return jax.make_jaxpr(lambda *xs: rewrite.evaluate(closed, *xs))(*closed.in_avals)
+def rewritten(closed: Any, policy: Policy) -> Callable[..., list[Any]]:
+    """A program that has been traced already, as a function under this policy."""
+    rewrite = (_Stabilization if policy.stabilizes else _Substitution)(policy)
+    return lambda *arrays: rewrite.evaluate(closed, *arrays)
 
 
 def substitutions(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Substitutions:

@@ -49,11 +49,6 @@ class Outline:
                 self._note(eqn)
 
     def _note(self, eqn: JaxprEqn) -> None:
-        if any(type(effect).__name__ in _REPEATED for effect in eqn.effects):
-            raise ValueError(
-                f"audit runs a function several times, which would repeat its `{eqn.primitive}`; "
-                "audit the part of it that has no effect on the outside"
-            )
         dtypes = [getattr(var.aval, "dtype", bool) for var in eqn.outvars]
         reals = [jnp.finfo(dtype).dtype for dtype in dtypes if tracked.is_float(dtype)]
         self.coarsest = max([self.coarsest, *reals], key=lambda dtype: float(jnp.finfo(dtype).eps))
@@ -63,9 +58,6 @@ class Outline:
             self.steps[eqn] = len(self.steps)
         else:
             self.unshadowed.append(eqn)
-
-
-_REPEATED = frozenset({"IOEffect", "OrderedIOEffect", "ReadEffect", "WriteEffect", "AccumEffect"})
 
 
 def _bodies(eqn: JaxprEqn) -> list[Any]:

@@ -168,6 +168,11 @@ class Call:
         self.arrays[len(self._traced_at) :] = self._nnx.arrays
         return self.snapshot.key, self._nnx.skeleton
 
+    @property
+    def has_state(self) -> bool:
+        """Whether `read_state` has found a Flax NNX object."""
+        return self._nnx is not None
+
     def _with_uses(self, x: Any) -> Any:
         places = [i for i, argument in enumerate(self._args) if argument is x]
         if len(places) == 1 and sum(other is x for other in self._objects) == 1:

@@ -71,6 +71,32 @@ def with_arguments(
     return _first_that_traces(attempt, TraceCache(), fn, args, kwargs)[1]
 
 
+def with_values(
+    user: str, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[ClosedJaxpr, list[Any]]:
+    """The program for `fn(*args, **kwargs)`, and the arrays on which to run it."""
+
+    def traced(fn: Callable[..., Any], call: Skeleton, arrays: Sequence[Any]) -> Any:
+        return trace(fn, call, arrays)[0], arrays
+
+    closed, arrays = with_arguments(traced, fn, args, kwargs)
+    if any(
+        isinstance(x, jax.core.Tracer | jax.ShapeDtypeStruct) for x in (*arrays, *closed.consts)
+    ):
+        raise TypeError(
+            f"{user} runs the function, so it needs arrays that have values; call it outside "
+            "jit, grad and vmap, and pass it the transformed function"
+        )
+    return closed, [x if isinstance(x, jax.Array | jax.Ref) else jax.device_put(x) for x in arrays]
+
+
+def holds_model(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether the call has weights or state that `jax.jit` would take for constants, or lose."""
+    call = Call(fn, args, kwargs, TREATMENTS[0])
+    call.read_state((), {})
+    return call.treatment.weights or call.has_state
+
+
 def transformed(fn: Callable[..., Any], transformation: Transformation) -> Callable[..., Any]:
     """`fn` under a hashable transformation, which runs once for each signature and state."""
     cache = trace_cache.cache_for(fn, transformation)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._testing import extras
-from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
 
 BELOW_ONE = 1 - 2.0**-53
 _PI_BITS = 1400  # The largest float64 uses up 1024, and its continued fraction about 120 more.

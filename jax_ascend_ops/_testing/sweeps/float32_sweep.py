@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
+from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._testing.references import Reference, judge, ulp
 from jax_ascend_ops._testing.sweeps import (
     checksums,

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._testing import references
-from jax_ascend_ops._testing.compiler_options import WIDE_VECTORS
 from jax_ascend_ops._testing.references import BuiltIn, Reference, ulp
 from jax_ascend_ops._testing.sweeps import float32_chunks, float32_errors
 from jax_ascend_ops._testing.sweeps.float32_chunks import Chunk, on_cpu

@@ -1,0 +1,100 @@
+"""A short greedy search: from all of our operators, give back to JAX what it does faster."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jax_ascend_ops._core.modes import Mode
+from jax_ascend_ops._programs.tuning import choices, racing
+from jax_ascend_ops._programs.tuning.choices import Choice
+from jax_ascend_ops._programs.tuning.subject import Subject
+
+MOST_CANDIDATES = 12
+_ROUNDS, _FINAL_ROUNDS = 9, 21
+# The gain that moves the search on, and the one that it takes to displace the plain program.
+_STEP, _MARGIN = 1.02, 1.04
+
+
+class Trial(NamedTuple):
+    """A candidate, with its gain over the plain program, or why it was rejected."""
+
+    choice: Choice
+    gain: float | None
+    rejected: str | None = None
+
+
+class _Entry(NamedTuple):
+    choice: Choice
+    function: Any
+    run: racing.Run
+    gain: float
+
+
+class Search:
+    """`progress` is called after each candidate."""
+
+    def __init__(
+        self, subject: Subject, mode: Mode, budget: float, progress: Callable[[], Any]
+    ) -> None:
+        self._subject, self._progress = subject, progress
+        self._end, self._share = time.perf_counter() + budget, budget / MOST_CANDIDATES / 2
+        self.trials = [Trial(Choice(mode), 1.0)]
+        self._plain = self._entry(Choice(mode))
+        self._expected: Any = None
+
+    def winner(self) -> tuple[Choice, Any, float]:
+        """The choice, its function and its gain. That comes from a fresh race, with no bias."""
+        plain, finalists = self._plain, [self._best_of_ours()]
+        if self._can_widen:
+            finalists.append(self._better(None, plain.choice.changed(wide=True)))
+        best = plain
+        for entry in finalists:
+            if entry and entry.gain > 1:
+                found = racing.gains(best.run, entry.run, _FINAL_ROUNDS, 2 * self._share)
+                if racing.wins(found, _MARGIN):
+                    best = entry._replace(gain=best.gain * float(np.median(found)))
+        return best.choice, best.function, best.gain
+
+    @property
+    def _can_widen(self) -> bool:
+        return self._subject.jitted and jax.default_backend() == "cpu"
+
+    def _best_of_ours(self) -> _Entry | None:
+        plain = self._plain.choice
+        parts = choices.parts_of(self._subject.closed, plain.mode)
+        best = self._better(None, plain.changed(only=parts.primitives))
+        if parts.formulas:
+            everything = parts.primitives | parts.formulas
+            best = self._better(best, plain.changed(only=everything, stabilizes=True))
+        choice = best.choice if best else plain.changed(only=parts.primitives)
+        if best and self._can_widen:
+            best = self._better(best, choice.changed(wide=True))
+        for names in parts.summed, *parts.groups:
+            choice = best.choice if best else choice
+            if len(self.trials) < MOST_CANDIDATES - 1 and (only := choice.only - names):
+                best = self._better(best, choice.changed(only=only))
+        return best
+
+    def _entry(self, choice: Choice) -> _Entry:
+        function = self._subject.function(choice)
+        return _Entry(choice, function, self._subject.run(choice, function), 1.0)
+
+    def _better(self, best: _Entry | None, choice: Choice) -> _Entry | None:
+        """The faster of the two, unless the choice was tried before or the time is up."""
+        if any(trial.choice == choice for trial in self.trials) or time.perf_counter() >= self._end:
+            return best
+        if self._expected is None:
+            self._expected = self._subject.outcome(self._plain.run)
+        rival, holder = self._entry(choice), best or self._plain
+        if self._subject.agree(self._expected, self._subject.outcome(rival.run)):
+            found = racing.gains(holder.run, rival.run, _ROUNDS, self._share)
+            rival = rival._replace(gain=holder.gain * float(np.median(found)))
+            self.trials.append(Trial(choice, rival.gain))
+            best = rival if best is None or racing.wins(found, _STEP) else best
+        else:
+            self.trials.append(Trial(choice, None, "its result differs from the plain one"))
+        self._progress()
+        return best

@@ -1,0 +1,190 @@
+"""`tune` finds the fastest candidate. The tests make up the times."""
+
+import contextlib
+import functools
+import io
+from unittest import mock
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jax_ascend_ops as ops
+from jax_ascend_ops._programs.tuning import racing, subject
+from tests import libraries, programs, support
+
+X = np.linspace(-3, 3, 40, dtype=np.float32).reshape(5, 8)
+
+
+def model(x, scale=2.0):
+    return jnp.sin(x * scale).sum(1), jnp.sin(x), jnp.log(1 + jnp.exp(x))
+
+
+@contextlib.contextmanager
+def costing(cost, noise=0.0):
+    """Makes each call seem to take `cost(choice)` seconds. Gives the choices that are compiled."""
+    real, choices, rng = subject.Subject.run, [], np.random.default_rng(0)
+
+    def run(self, choice, function):
+        choices.append(choice)
+        labelled = functools.partial(real(self, choice, function))
+        labelled.choice = choice
+        return labelled
+
+    def seconds(run, _):
+        return cost(run.choice) * (1 + noise * rng.exponential())
+
+    with (
+        mock.patch.object(subject.Subject, "run", run),
+        mock.patch.object(racing, "_seconds", seconds),
+    ):
+        yield choices
+
+
+def ours_is_faster(choice):
+    return 1 / (1 + len(choice.only) + choice.wide)
+
+
+class SearchTest(parameterized.TestCase):
+    def test_a_summed_sine_and_a_lone_one_are_decided_apart(self):
+        def cost(choice):
+            only = choice.only
+            return 4 + 3 * ("sin:summed" in only) - ("sin:unsummed" in only) - ("softplus" in only)
+
+        with costing(cost) as compiled:
+            tuned = ops.tune(model, X, scale=3.0)
+        report = tuned.report
+        self.assertLessEqual(len(compiled), 12)
+        self.assertEqual(report.gain, 2)
+        self.assertEqual(report.calls.replaced, {"sin": 1, "softplus": 1})
+        self.assertRegex(str(report), r"sin +1  stays JAX's  \(test_tune.py:")
+        by_hand = eval(report.code)
+        for fn in tuned, by_hand:
+            found = programs.census(fn, X)
+            self.assertEqual((found["sin"], found["sin:high_precision"], found["exp"]), (1, 1, 0))
+        programs.assert_close(tuned(X, scale=3.0), model(X, 3.0), 1e-5)
+
+    @parameterized.parameters(0.0, 0.1)
+    def test_the_plain_program_wins_a_tie(self, noise):
+        with costing(lambda choice: 1 - 0.01 * bool(choice.only), noise):
+            tuned = ops.tune(lambda x: jnp.exp(x), X)
+        self.assertEqual((tuned.report.code, tuned.report.gain), ("jax.jit(fn)", 1))
+        self.assertEmpty(programs.ours(tuned, X))
+
+    def test_a_gain_is_found_through_noise(self):
+        with costing(lambda choice: 1 - 0.3 * bool(choice.only), noise=0.3):
+            tuned = ops.tune(jnp.exp, X, mode="high_performance")
+        self.assertEqual(programs.ours(tuned, X), {"exp:high_performance"})
+
+    def test_the_search_is_short_however_many_operators_there_are(self):
+        def fn(x):
+            return [
+                programs.primitive_function(n)(x) for n in programs.STANDING_IN if n in support.ALL
+            ]
+
+        with (
+            costing(ours_is_faster) as compiled,
+            mock.patch.object(subject.Subject, "outcome", return_value=[]),
+        ):
+            ops.tune(fn, X)
+        self.assertLen(compiled, 12)
+
+    def test_a_candidate_with_another_result_cannot_win(self):
+        x = np.float32([1e30, 3e33])  # Beyond the fast mode's reach.
+        with costing(ours_is_faster):
+            report = ops.tune(jnp.sin, x, mode="high_performance").report
+        self.assertEmpty(report.calls.replaced)
+        self.assertIn("rejected, as its result differs", str(report))
+
+    def test_no_budget_runs_nothing(self):
+        with mock.patch.object(subject.Subject, "outcome") as outcome:
+            self.assertEqual(ops.tune(model, X, budget=0).report.code, "jax.jit(model)")
+        outcome.assert_not_called()
+
+    def test_with_a_real_clock(self):
+        programs.assert_close(ops.tune(jnp.tanh, X, budget=5)(X), np.tanh(X))
+
+
+class UseTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(costing(ours_is_faster))
+
+    def test_transformations_and_other_shapes(self):
+        tuned = ops.tune(jnp.sin, X)
+        self.assertEqual("compiler_options" in tuned.report.code, support.ON_CPU)
+        programs.assert_close(tuned(X[0]), np.sin(X[0]))
+        programs.assert_close(tuned.lower(X).compile()(X), np.sin(X))
+        programs.assert_close(jax.jit(lambda x: tuned(x) + tuned(X))(X), 2 * np.sin(X))
+        for around in (lambda f: f), jax.jit:
+            programs.assert_close(around(jax.vmap(jax.grad(tuned)))(X[0]), np.cos(X[0]))
+
+    def test_an_integer_is_traced_as_under_jit(self):
+        traced = []
+        tuned = ops.tune(lambda x, n: (traced.append(1), jnp.exp(x) * n)[1], X, 1)
+        before = len(traced)
+        programs.assert_close(tuned(X, 3), 3 * np.exp(X))
+        self.assertLen(traced, before)
+
+    def test_what_jit_cannot_take(self):
+        def fn(network, x, kind):
+            return getattr(jnp, kind)(network(x))
+
+        network = eqx.nn.MLP(8, 2, 4, 1, jnp.tanh, key=jax.random.key(0))
+        tuned = ops.tune(fn, network, X[0], kind="exp")
+        self.assertEqual(tuned.report.code, 'ops.substitute(fn, only=["exp", "tanh"])')
+        programs.assert_close(tuned(network, X[1], kind="cos"), fn(network, X[1], "cos"))
+
+    def test_a_flax_model_is_not_trained_by_the_search(self):
+        nnx = libraries.imported("flax.nnx")
+
+        def step(counter, x):
+            counter[...] += 1
+            return jnp.exp(x)
+
+        counter = nnx.Variable(jnp.zeros(()))
+        tuned = ops.tune(step, counter, X)
+        self.assertEqual(counter[...], 0)
+        tuned(counter, X)
+        self.assertEqual(counter[...], 1)
+
+    def test_effects_need_consent(self):
+        def printing(x):
+            jax.debug.print("ran")
+            return jnp.exp(x)
+
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            with self.assertRaisesRegex(ValueError, "repeat its `debug_.*allow_effects=True"):
+                ops.tune(lambda x: jax.lax.map(printing, x), X)
+            self.assertEmpty(output.getvalue())
+
+    def test_a_reference_is_put_back(self):
+        def step(total, x):
+            total[...] += jnp.exp(x)
+
+        total = jax.new_ref(jnp.asarray(X))
+        with self.assertRaisesRegex(ValueError, "allow_effects"):
+            ops.tune(step, total, X)
+        tuned = ops.tune(step, total, X, allow_effects=True)
+        self.assertEqual(tuned.report.calls.replaced, {"exp": 1})
+        tuned(total, X)
+        programs.assert_close(total[...], X + np.exp(X))
+
+    @parameterized.parameters(
+        ({"mode": "fast"}, "high_performance"),
+        ({"budget": -1}, "seconds"),
+        ({"budget": "1"}, "seconds"),
+    )
+    def test_bad_options(self, options, message):
+        with self.assertRaisesRegex(ValueError, message):
+            ops.tune(model, X, **options)
+
+    def test_a_bad_place_in_only(self):
+        with self.assertRaisesRegex(ValueError, 'choose "summed" or "unsummed"'):
+            ops.substitute(model, only=["sin:lone"])
+
+
+if __name__ == "__main__":
+    absltest.main()
