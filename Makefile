@@ -24,6 +24,7 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.workloads
 	$(RUN) benchmarks.cliffs
 	$(RUN) benchmarks.formulas
+	$(RUN) benchmarks.tuning
 	$(RUN) benchmarks.audits
 
 accuracy: $(VENV)/ready

@@ -19,7 +19,7 @@ DATA = pathlib.Path(__file__).resolve().parents[1] / "docs" / "performance"
 PAGE, CHART = DATA.with_suffix(".md"), DATA.with_suffix(".png")
 MARKER = "<!-- Everything below is written by `python -m benchmarks.publish`. -->"
 MODES = {"high_precision": "default", "high_performance": "fast", "portable": "portable"}
-HEADLINES = ("cos", "tan", "tanh", "exp", "softplus", "atan2")
+HEADLINES = ("cos", "tan", "tanh", "exp", "softplus", "atan2", "lgamma", "remainder")
 NARROW_HEADLINES = ("cos", "tanh", "exp", "log", "erf", "gelu", "silu", "softplus")
 # The instructions, and the integer ones among them, for which an H100 has time at memory speed.
 GPU_BUDGET = {"float32": (72, 32), "bfloat16": (36, 16), "float16": (36, 16)}
@@ -149,6 +149,27 @@ def formula_cells():
                 yield row["label"], f"{title}, against {peer}", figure(ratio["median"])
 
 
+def summaries(gains):
+    yield "geometric mean", figure(statistics.geometric_mean(gains))
+    yield "median", figure(statistics.median(gains))
+    yield "worst", figure(min(gains))
+
+
+def tuned_gains():
+    gains = {}
+    for title, rows in reversed(load("tuning").items()):
+        for row in rows:
+            column = gains.setdefault(f"{title}, {MODES[row['mode']]}", {})
+            column[row["label"]] = row["times_faster"]["median"]
+    return gains
+
+
+def tuning_cells():
+    for column, gains in tuned_gains().items():
+        yield from ((label, column, figure(value)) for label, value in gains.items())
+        yield from ((f"**{name}**", column, text) for name, text in summaries(gains.values()))
+
+
 def audit_cells():
     for title, rows in reversed(load("audits").items()):
         for row in rows:
@@ -206,7 +227,7 @@ def workload_gains(names=programs.PROGRAMS):
 def workload_cells():
     for column, gains in workload_gains().items():
         yield from ((name, column, figure(value)) for name, value in gains.items())
-        yield "**geometric mean**", column, figure(statistics.geometric_mean(gains.values()))
+        yield from ((f"**{name}**", column, text) for name, text in summaries(gains.values()))
     for column, gains in workload_gains(programs.LIBRARY_PROGRAMS).items():
         yield from ((name, column, figure(value)) for name, value in gains.items())
 
@@ -225,11 +246,15 @@ def headline_cells():
         for row in ours(rows):
             if row["name"] in HEADLINES and row["candidate"] != "portable":
                 yield case(row), f"{title}, {MODES[row['candidate']]}", gain(row, "jnp")
+
+
+def program_headline_cells():
+    for column, gains in tuned_gains().items():
+        yield from ((f"`tune`, {name}", column, text) for name, text in summaries(gains.values()))
+    for title in reversed(load("workloads")):
         for wrapped, mode in (("wrapped", "default"), ("wrapped, fast", "fast")):
-            gains = workload_gains()[f"{title}, {wrapped}"].values()
-            mean, column = statistics.geometric_mean(gains), f"{title}, {mode}"
-            yield "whole programs in `substitute`, geometric mean", column, figure(mean)
-            yield "the worst of them", column, figure(min(gains))
+            for name, text in summaries(workload_gains()[f"{title}, {wrapped}"].values()):
+                yield f"`substitute`, {name}", f"{title}, {mode}", text
 
 
 def readme():
@@ -238,6 +263,9 @@ def readme():
         pivot("", narrow_cells("16-bit", NARROW_HEADLINES)),
         "In float32:",
         pivot("", headline_cells()),
+        "In whole programs. `tune` is timed on all of the benchmark's, and `substitute` on those "
+        "made of sines and other everyday functions:",
+        pivot("", program_headline_cells()),
     ]
     return regenerated_within(README, README_MARKER, blocks)
 
@@ -266,6 +294,11 @@ def page():
         pivot("program", workload_cells()),
         "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
+        "## Tuned programs",
+        "Times faster than `jax.jit`, for what `tune` returns, in a race of its own after the "
+        "search. The programs are those above, in float32 unless marked, and the bfloat16 formulas "
+        "below.",
+        pivot("program", tuning_cells()),
         "## Stabilized formulas",
         "Times faster under `stabilize` than the plain program, and than our operator typed in. "
         "A derivative is taken outside the wrapper.",

@@ -66,6 +66,11 @@ class SearchTest(parameterized.TestCase):
             self.assertEqual((found["sin"], found["sin:high_precision"], found["exp"]), (1, 1, 0))
         programs.assert_close(tuned(X, scale=3.0), model(X, 3.0), 1e-5)
 
+    def test_one_formula_can_win_where_all_of_them_lose(self):
+        with costing(lambda choice: 2 - ("silu" in choice.only) + 3 * ("log1p" in choice.only)):
+            tuned = ops.tune(lambda x: jax.nn.silu(x) + jnp.log(1 + x * x), X)
+        self.assertEqual(tuned.report.gain, 2)
+
     @parameterized.parameters(0.0, 0.1)
     def test_the_plain_program_wins_a_tie(self, noise):
         with costing(lambda choice: 1 - 0.01 * bool(choice.only), noise):

@@ -74,8 +74,12 @@ class Search:
             best = self._better(best, choice.changed(wide=True))
         for names in parts.summed, *parts.groups:
             choice = best.choice if best else choice
-            if len(self.trials) < MOST_CANDIDATES - 1 and (only := choice.only - names):
-                best = self._better(best, choice.changed(only=only))
+            if names <= parts.formulas - choice.only and names:
+                changed = choice.changed(only=choice.only | names, stabilizes=True)
+            else:
+                changed = choice.changed(only=choice.only - names)
+            if changed.only and len(self.trials) < MOST_CANDIDATES - 1:
+                best = self._better(best, changed)
         return best
 
     def _entry(self, choice: Choice) -> _Entry:
