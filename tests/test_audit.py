@@ -79,6 +79,20 @@ def running_total(x):
     return lax.scan(lambda total, term: (total + term, None), x[0] * 0, x)[0]  # Here.
 
 
+def guarded(x):
+    e = jnp.exp(x)  # Here.
+    return jnp.nan_to_num(e / (1 + e))
+
+
+def likelihood(p):
+    return jnp.log(jnp.prod(p))  # Here.
+
+
+def distances(a):
+    squares = (a * a).sum(1)
+    return jnp.sqrt(jnp.maximum(squares[:, None] + squares[None] - 2 * a @ a.T, 0))  # Here.
+
+
 def line_of(fn):
     lines, first = inspect.getsourcelines(fn)
     return first + next(i for i, line in enumerate(lines) if line.endswith("# Here.\n"))
@@ -110,6 +124,24 @@ FAULTS = {
     "float16": (half_precision_norm, same, np.float16([300, 400]), "overflow", False),
     "function": (zeta, same, np.float32([30000.0]), "inaccurate function", False),
     "sum": (running_total, same, jnp.full(2000, 0.25, "bfloat16"), "accumulated rounding", False),
+    "guarded": (guarded, same, np.float32([100, 1.1]), "overflow", True),
+    "clipped": (overflow, lambda f: lambda x: jnp.clip(f(x), 0, 1000), WIDE[-3:], "overflow", True),
+    "long_product": (likelihood, same, np.full(400, 0.1, "f4"), "underflow", False),
+    "diagonal": (distances, same, normal(30, 16) * 100, "cancellation", False),
+    "beside_bfloat16": (
+        cancellation,
+        lambda f: lambda x: (x.astype("bfloat16") * 3, f(x)),
+        SMALL[:2],
+        "cancellation",
+        True,
+    ),
+    "small_row": (
+        cancellation,
+        lambda f: lambda x: jnp.zeros((4, 2)).at[1:].add(f(x)[:, None] @ jnp.ones((1, 2))),
+        SMALL,
+        "cancellation",
+        True,
+    ),
     "in_a_jit": (overflow, lambda f: jax.jit(jax.checkpoint(f)), WIDE, "overflow", True),
     "in_a_scan": (cancellation, lambda f: lambda x: lax.map(f, x), SMALL, "cancellation", True),
     "in_a_while": (overflow, repeated, WIDE, "overflow", True),
@@ -155,6 +187,9 @@ def sound_programs():
     yield "swallowed_cancellation", lambda x: 2 + (1 - jnp.cos(x)), SMALL
     yield "mask_of_infinities", lambda x: jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), normal(9)
     yield "a_true_overflow", jnp.exp, WIDE
+    yield "an_overflow_of_float64", jnp.exp, WIDE * 10
+    yield "a_pole", lambda x: jnp.log(1 - x), np.float32([1, 0.25])
+    yield "a_right_guard", lambda x: jnp.where(jnp.isinf(y := jnp.log1p(jnp.exp(x))), x, y), WIDE
     yield "a_nan_that_was_given", lambda x: x * x + 1, np.float32([np.nan, 1])
     yield "an_exact_zero", lambda x: (x - x.mean()).sum(), normal(1000)
     yield "stabilized", ops.stabilize(overflow), WIDE

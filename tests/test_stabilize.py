@@ -43,6 +43,9 @@ def shifted_by_hand(x):
 SPELLINGS = {
     "swapped": (lambda x: log(exp(x) + 1), ["softplus"]),
     "negated": (lambda x: -1 / (-exp(-x) - 1), ["sigmoid"]),
+    "logistic_curve": (lambda x: x.T / (1 + exp(-x)), ["sigmoid"]),
+    "numerator_of_two": (lambda x: 2 / (1 + exp(-x)) - 1, ["sigmoid"]),
+    "batched_gamma": (jax.vmap(lambda x: special.gamma(abs(x))), ["gamma"]),
     "one_less_exp": (lambda x: 1 - exp(x), ["expm1"]),
     "log1p": (lambda x: jnp.log1p(exp(-3 * x)), ["softplus"]),
     "expm1": (lambda x: log(-jnp.expm1(-abs(x))), ["log1mexp"]),
@@ -204,6 +207,20 @@ class NumberTest(parameterized.TestCase):
     def test_a_gradient_that_cancels_a_rounding_error_still_does(self, fn, x, slope):
         for gradient in ops.stabilize(jax.grad(fn)), jax.grad(ops.stabilize(fn)):
             self.assertAlmostEqual(gradient(np.float32(x)), slope, delta=1e-5)
+
+    def test_a_formula_that_corrects_its_own_rounding_stays(self):
+        def corrected(x):
+            return log(1 + x) * x / ((1 + x) - 1)
+
+        self.assertEqual(formulas(corrected, X), [])
+
+    def test_an_infinite_slope_stays_infinite(self):
+        slopes = jax.vmap(jax.grad(ops.stabilize(lambda x: log(1 - x**2))))(np.float32([1, -1]))
+        np.testing.assert_array_equal(slopes, [-np.inf, np.inf])
+
+    def test_a_large_numerator_outlasts_its_sigmoid(self):
+        y = ops.stabilize(lambda x: 1e30 / (1 + exp(-x)))(np.float32(-88))
+        np.testing.assert_allclose(y, 1e30 * np.exp(-88), rtol=3e-7)
 
     def test_a_step_that_overflows_is_gone(self):
         with jax.debug_infs(True):

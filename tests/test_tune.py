@@ -108,6 +108,9 @@ class SearchTest(parameterized.TestCase):
             self.assertEqual(ops.tune(model, X, budget=0).report.code, "jax.jit(model)")
         outcome.assert_not_called()
 
+    def test_a_transformed_function_is_not_called_by_the_name_of_its_original(self):
+        self.assertEqual(ops.tune(jax.vmap(model), X[None], budget=0).report.code, "jax.jit(fn)")
+
     def test_with_a_real_clock(self):
         programs.assert_close(ops.tune(jnp.tanh, X, budget=5)(X), np.tanh(X))
 

@@ -1,5 +1,9 @@
 """sigmoid and silu, with slopes that stay accurate in both tails."""
 
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -44,6 +48,16 @@ def _silu_curvature(at: Point, t: Array) -> Array:
     return t * (at(_SIGMOID_SLOPE) * (2 - x * at(TANH, times(0.5, x))))
 
 
+def scaled_sigmoid(a: Array, x: Array, sigmoid: Callable[[Array], Array]) -> Array:
+    """a · sigmoid(x), for `stabilize`. Where the sigmoid alone would underflow, it is raised."""
+    if x.dtype == jnp.float16 or x.dtype.itemsize < 2:
+        return scaled_sigmoid(a.astype("float32"), x.astype("float32"), sigmoid).astype(x.dtype)
+    step = int(jnp.finfo(x.dtype).maxexp) // 4
+    low = x < -2 * step  # From here down, the sigmoid is e^x even after the step.
+    y = a * sigmoid(jnp.where(low, x + step, x))
+    return jnp.where(low, y * math.exp(-step), y)
+
+
 SIGMOID = Operator(
     name="sigmoid",
     formula=_sigmoid,
@@ -58,6 +72,7 @@ SIGMOID = Operator(
     rules=(
         Rule("1 / (1 + exp(-x))"),
         Rule("exp(x) / (1 + exp(x))"),
+        Rule("a / (1 + exp(-x))", "scaled_sigmoid(a, x, sigmoid)", (scaled_sigmoid,)),
         Rule("a * exp(x) / (1 + exp(x))", "a * sigmoid(x)"),  # As in the slope of a softplus.
         Rule("1 - sigmoid(x)", "sigmoid(-x)"),
     ),

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -102,6 +103,15 @@ def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], 
     return partial
 
 
+@jax.custom_jvp
+def one_less_square(x: Array) -> Array:
+    """1 - x², with no cancellation. The product's own slope would be NaN under a pole's."""
+    return (1 - x) * (1 + x)
+
+
+one_less_square.defjvp(lambda xs, ts: (one_less_square(*xs), -2 * xs[0] * ts[0]))
+
+
 def log_of_one_plus(y: Array, total: Array | None = None) -> Array:
     """log(1 + y), for a y whose rounding near -1 loses more than that of the sum, `total`, does.
 
@@ -149,6 +159,7 @@ LOG2 = Operator(
     stands_for=getattr(lax, "log2_p", None),  # Not in jax 0.10.
     rules=(
         Rule("log(x) / log(2)"),
+        Rule("a * log(x) / log(2)", "a * log2(x)"),
         Rule("log(x) * (1 / log(2))"),
     ),
 )
@@ -171,7 +182,11 @@ LOG1P = Operator(
         Rule("log(1 - cos(x))", "log_of_one_plus(-cos(x))", (log_of_one_plus,)),
         Rule("log(1 + erf(x))", "log_of_one_plus(erf(x))", (log_of_one_plus,)),
         Rule("log(1 - erf(x))", "log_of_one_plus(-erf(x))", (log_of_one_plus,)),
-        Rule("log(1 - x ** 2)", "log_of_one_plus(-x * x, (1 - x) * (1 + x))", (log_of_one_plus,)),
+        Rule(
+            "log(1 - x ** 2)",
+            "log_of_one_plus(-x * x, one_less_square(x))",
+            (log_of_one_plus, one_less_square),
+        ),
     ),
 )
 

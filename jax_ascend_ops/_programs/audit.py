@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
 
+from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._programs import graph, source_lines, substitution
-from jax_ascend_ops._programs.auditing import blame, examination, examples, report
+from jax_ascend_ops._programs.auditing import blame, examination, examples, outline, report
 from jax_ascend_ops._programs.auditing.examination import Cause, Examination, Result
 from jax_ascend_ops._programs.auditing.report import Audit, Finding, ResultError
 from jax_ascend_ops._programs.calling import tracing
@@ -22,7 +23,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
     """Where `fn(*args, **kwargs)` loses accuracy, and whether `stabilize` would cure that.
 
     The program runs on these arguments beside a float64 shadow, whether or not x64 is on. A step
-    is reported if it spoils a result by more than the program's coarsest type, and the rounding
+    is reported if it spoils a result by more than the coarsest type on its way, and the rounding
     of its inputs, can explain. Print the result, read its `findings`, or call `assert_sound()`.
 
     Arguments are treated as by `substitute`, but no state is changed and nothing is printed. To
@@ -35,7 +36,27 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
             f"audit runs a function several times, which would repeat its `{eqn.primitive}`; "
             "audit the part of it that has no effect on the outside"
         )
-    stable = jax.make_jaxpr(substitution.rewritten(closed, Policy(stabilizes=True)))(*arrays)
+    parts = [_audit_of(closed, arrays, each) for each in outline.results_by_precision(closed.jaxpr)]
+    merged: dict[Any, Finding] = {}
+    for finding in sorted((f for part in parts for f in part.findings), key=lambda f: -f.error):
+        first = merged.setdefault(finding[:3], finding)
+        merged[finding[:3]] = first if finding.cured else first._replace(cured=False)
+    results = sorted(
+        (r for part in parts for r in part.results), key=lambda r: int(r.name.split(":")[0])
+    )
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    return Audit(list(merged.values()), results, list(notes))
+
+
+def _audit_of(closed: Any, arrays: Sequence[Array], positions: Sequence[int]) -> Audit:
+    """The audit of the results at these positions."""
+
+    def selected(run: Callable[..., Sequence[Array]]) -> Any:
+        return jax.make_jaxpr(lambda *xs: list(map(run(*xs).__getitem__, positions)))(*arrays)
+
+    written = selected(lambda *xs: jaxprs.evaluate(closed, xs))
+    stable = selected(substitution.rewritten(closed, Policy(stabilizes=True)))
+    names = [f"{i}: {closed.out_avals[i].str_short()}" for i in positions]
     with (
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
@@ -43,7 +64,7 @@ def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
         jax.debug_infs(False),
         jax.disable_jit(False),
     ):
-        return _Auditor(closed, stable, arrays).audit()
+        return _Auditor(written, stable, arrays, names).audit()
 
 
 def _line(eqn: JaxprEqn) -> tuple[str | None, int | None]:
@@ -51,12 +72,11 @@ def _line(eqn: JaxprEqn) -> tuple[str | None, int | None]:
 
 
 class _Auditor:
-    def __init__(self, closed: Any, stable: Any, arrays: Sequence[Array]) -> None:
+    def __init__(self, closed: Any, stable: Any, arrays: Sequence[Array], names: list[str]) -> None:
         self._written = Examination(closed, arrays)
         self._stable, self._arrays = stable, arrays
         self._tolerance = self._written.outline.tolerance
-        positions = examination.float_results(closed)
-        self._names = [f"{i}: {closed.out_avals[i].str_short()}" for i in positions]
+        self._names = names
         self._after, self._lost = self._stable_errors()
 
     def _stable_errors(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -83,26 +103,34 @@ class _Auditor:
         return {_line(cause.step) for cause in Examination(self._stable, self._arrays).causes()}
 
     def audit(self) -> Audit:
+        """Its findings may repeat a line and a kind. The first of those explains most."""
         results = self._written.results
         for result, lost in zip(results, self._lost, strict=True):
-            if lost.size:
-                result.suspect(np.union1d(result.places, lost))
-        causes = self._written.causes()
-        merged: dict[Any, Finding] = {}
-        # Among equals on one line, a subtraction explains more than the function after it.
+            if (more := np.union1d(lost, np.flatnonzero(np.isinf(result.shadow)))).size:
+                result.suspect(np.union1d(result.places, more))
+        causes = [cause for cause in map(self._judged, self._written.causes()) if cause]
         causes.sort(key=lambda cause: cause.step.primitive.name not in blame.SUMS)
-        for finding in sorted(map(self._finding, causes), key=lambda finding: -finding.error):
-            first = merged.setdefault(finding[:3], finding)
-            merged[finding[:3]] = first if finding.cured else first._replace(cured=False)
         errors = [self._result_error(i, causes) for i in range(len(results))]
-        return Audit(list(merged.values()), errors, list(self._notes()))
+        return Audit(list(map(self._finding, causes)), errors, list(self._notes()))
+
+    def _is_unjudged(self, index: int, places: np.ndarray) -> np.ndarray:
+        """Where a result is infinite in the program, in its shadow, and under `stabilize`."""
+        found = self._written.results[index].error[places] == 0
+        return found & ~np.isin(places, self._lost[index]) if found.any() else found
+
+    def _judged(self, cause: Cause) -> Cause | None:
+        """Such an infinity may be the right answer, unless an underflow has led to it."""
+        if cause.kind == examples.UNDERFLOW:
+            return cause
+        spoilt = [each[~self._is_unjudged(i, each)] for i, each in enumerate(cause.spoilt)]
+        return cause._replace(spoilt=spoilt) if any(each.size for each in spoilt) else None
 
     def _before(self, index: int, places: np.ndarray) -> float:
-        """The largest error. That of an element which the shadow has lost too is total."""
+        """The largest error of spoilt elements. It is total where the shadow is no better."""
         result = self._written.results[index]
-        lost = np.intersect1d(places, self._lost[index]) if self._lost[index].size else places[:0]
-        total = np.where(result.actual[lost] == 0, 1, np.inf).max(initial=0)
-        return float(max(result.error[places].max(initial=0), total))
+        errors = result.error[places]
+        total = np.where(result.actual[places[errors == 0]] == 0, 1, np.inf)
+        return float(max(errors.max(initial=0), total.max(initial=0)))
 
     def _finding(self, cause: Cause) -> Finding:
         step, kind, record, spoilt = cause
@@ -110,6 +138,7 @@ class _Auditor:
             after[places].max(initial=0) for after, places in zip(self._after, spoilt, strict=True)
         )
         cured = max(left) <= self._tolerance or _line(step) not in self._remaining
+        cured = cured and not any(self._is_unjudged(*each).any() for each in enumerate(spoilt))
         differentiated = "jvp(" in str(step.source_info.name_stack)
         return Finding(
             *_line(step),
@@ -129,15 +158,17 @@ class _Auditor:
         for cause in causes:
             judged[cause.spoilt[index]] = True
         before, after = (e.max(initial=0, where=judged) for e in (result.error, self._after[index]))
-        before = max(before, self._before(index, self._lost[index]))
+        spoilt = np.concatenate([self._lost[index], *(cause.spoilt[index] for cause in causes)])
+        before = max(before, self._before(index, spoilt))
+        after = np.inf if self._is_unjudged(index, spoilt).any() else after
         return ResultError(self._names[index], float(before), float(after))
 
     def _notes(self) -> Iterator[str]:
-        outline = self._written.outline
-        hidden = (f"`{graph.title(e)}` at {report.place(*_line(e))}" for e in outline.unshadowed)
+        program = self._written.outline
+        hidden = (f"`{graph.title(e)}` at {report.place(*_line(e))}" for e in program.unshadowed)
         if places := ", ".join(dict.fromkeys(hidden)):
             yield f"The shadow cannot follow {places}. Errors before or inside are not seen there."
-        if outline.coarsest == np.float64 and outline.steps:
+        if program.coarsest == np.float64 and program.steps:
             yield "The program is in float64, which is too short to judge its own rounding."
         for name, result, lost in zip(self._names, self._written.results, self._lost, strict=True):
             if count := _unjudged(result) + np.count_nonzero(result.shadow[lost] == 0):

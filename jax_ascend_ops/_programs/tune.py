@@ -1,6 +1,7 @@
 """`tune`, and its report."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._programs import graph, policy, report
-from jax_ascend_ops._programs.calling import arguments, tracing
+from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.tuning import search
 from jax_ascend_ops._programs.tuning.subject import Subject
 
@@ -21,7 +22,8 @@ class Tuning:
     """What `tune` chose. Printed, it is a short page.
 
     Attributes:
-      code: The expression that makes the same choice with no search.
+      code: The expression that makes the same choice with no search. A function that has no
+        name of its own is `fn` there.
       gain: How many times faster than the plain program it was, on the given arguments.
       calls: As from `substitutions`: which calls have our bounds, and which stay JAX's.
       trials: The code of each candidate, with its gain during the search, or why it was rejected.
@@ -48,6 +50,12 @@ class Tuning:
                 *(f"    {outcome}  {code}" for code, outcome in outcomes.items()),
             ]
         )
+
+
+def _name_in_code(fn: Callable[..., Any]) -> str:
+    """A transformation such as `jax.grad` copies a function's name, which then means another."""
+    own = inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
+    return fn.__name__ if own and fn.__name__.isidentifier() else "fn"
 
 
 def tune(
@@ -97,8 +105,7 @@ def tune(
         finally:
             subject.restore()
 
-    name = arguments.name_of(fn)
-    name = name if name.isidentifier() and hasattr(fn, "__name__") else "fn"
+    name = _name_in_code(fn)
     function.report = Tuning(
         choice.code(name, subject.jitted),
         gain,

@@ -47,17 +47,27 @@ def moved(eqn: JaxprEqn, operands: Sequence[Tracked]) -> Sequence[Array]:
     return jaxprs.bind(eqn.replace(params=params), bits)
 
 
-def judged(eqn: JaxprEqn, floats: Sequence[Tracked], result: Tracked, tolerance: float) -> Verdict:
-    """`floats` are the step's operands of floating type."""
-    name = eqn.primitive.name
+def judged(
+    eqn: JaxprEqn, operands: Sequence[Tracked], result: Tracked, tolerance: float
+) -> Verdict:
+    name, floats = eqn.primitive.name, [x for x in operands if x.shadow is not None]
     if name in elementwise.ALL:
         return _elementwise(name, floats, result, tolerance)
     if name in _AXIS_SUMS or name in ("reduce_max", "reduce_min"):
         inherited = _reduced(name, floats[0], result, eqn.params["axes"], tolerance)
+    elif name == "dot_general" and len(floats) == 2:
+        inherited = _by_rows(eqn, floats, result, tolerance)
+    elif name == "scatter-add":
+        base, indices, updates = operands
+        where = indices.actual, updates.blame, eqn.params["dimension_numbers"]
+        inherited = lax.scatter_max(base.blame, *where, mode=eqn.params["mode"])
     else:
         inherited = _mixed(floats, result, tolerance)
     infinite = _any([~jnp.isfinite(x.actual).all() for x in floats]) & jnp.isinf(result.actual)
-    return Verdict(inherited, (inherited == 0) & (result.error > tolerance) & ~infinite)
+    own = (inherited == 0) & (result.error > tolerance) & ~infinite
+    if name == "reduce_prod":  # It may underflow in float64 too.
+        own |= (result.shadow == 0) & (floats[0].actual != 0).all(eqn.params["axes"])
+    return Verdict(inherited, own)
 
 
 def _any(masks: Sequence[Array]) -> Array:
@@ -84,7 +94,7 @@ def _elementwise(name: str, floats: Sequence[Tracked], y: Tracked, tolerance: fl
     )
     jumps = (error > _JUMP * worst) & (worst < tolerance)
     drifts = (inherited == 0) & (error > tolerance)
-    vanishes = ordinary & (y.actual == 0) & (y.shadow == 0)
+    vanishes = ordinary & (y.actual == 0) & (y.shadow == 0) & bool(floats)
     return Verdict(inherited, jnp.where(broken, first_broken, jumps | drifts | vanishes))
 
 
@@ -98,15 +108,36 @@ def _reduced(name: str, x: Tracked, y: Tracked, axes: Sequence[int], tolerance: 
     return lax.reduce_or(jnp.where(counts, x.blame, NONE), axes)
 
 
+def _telling(x: Tracked, axes: Sequence[int], tolerance: float) -> tuple[Array, Array]:
+    """Along these axes, the blame of the elements that are wrong by the norm, and of the broken."""
+    sound = jnp.isfinite(x.actual)
+    sizes = jnp.where(sound & jnp.isfinite(x.shadow), abs(x.shadow), 0)
+    norm = jnp.sqrt(jnp.mean(sizes**2, tuple(axes), keepdims=True))
+    wrong = sound & (x.miss > tolerance / 4 * norm)
+    finite, broken = (lax.reduce_or(jnp.where(w, x.blame, NONE), axes) for w in (wrong, ~sound))
+    return finite, broken
+
+
+def _by_rows(eqn: JaxprEqn, floats: Sequence[Tracked], y: Tracked, tolerance: float) -> Array:
+    """An element of a matrix product inherits from its own row and column."""
+    inherited, start = jnp.asarray(NONE), len(eqn.params["dimension_numbers"][1][0])
+    for x, summed, batch in zip(floats, *eqn.params["dimension_numbers"], strict=True):
+        kept = [axis for axis in range(x.actual.ndim) if axis not in summed]
+        order = [*batch, *(axis for axis in kept if axis not in batch)]
+        places = [*range(len(batch)), *range(start, start := start + len(kept) - len(batch))]
+        finite, broken = (
+            lax.broadcast_in_dim(bits.transpose([*map(kept.index, order)]), y.actual.shape, places)
+            for bits in _telling(x, summed, tolerance)
+        )
+        inherited |= jnp.where(jnp.isfinite(y.actual), finite, broken)
+    return inherited
+
+
 def _mixed(floats: Sequence[Tracked], y: Tracked, tolerance: float) -> Array:
-    """For a step such as a matrix product: the blame of every element that is wrong by the norm."""
-    finite = broken = jnp.asarray(NONE)
-    for x in floats:
-        sound = jnp.isfinite(x.actual)
-        norm = jnp.sqrt(jnp.mean(jnp.where(sound & jnp.isfinite(x.shadow), abs(x.shadow), 0) ** 2))
-        finite |= _union(sound & (x.miss > tolerance / 4 * norm), x)
-        broken |= _union(~sound, x)
-    return jnp.where(jnp.isfinite(y.actual), finite, broken)
+    """For a step such as a convolution, every element inherits from the whole of each operand."""
+    each = (_telling(x, range(x.actual.ndim), tolerance) for x in floats)
+    chosen = (jnp.where(jnp.isfinite(y.actual), finite, broken) for finite, broken in each)
+    return functools.reduce(operator.or_, chosen, jnp.asarray(NONE))
 
 
 def _union(where: Array, x: Tracked) -> Array:

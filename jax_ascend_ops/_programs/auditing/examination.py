@@ -16,11 +16,10 @@ from jax import Array
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._arithmetic.jaxprs import opened
-from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.auditing import examples
 from jax_ascend_ops._programs.auditing.outline import Outline
 from jax_ascend_ops._programs.auditing.shadowing import Jitter, Shadowing
-from jax_ascend_ops._programs.auditing.tracked import Tracked, is_float, widened
+from jax_ascend_ops._programs.auditing.tracked import Tracked, widened
 
 _BITS = 31  # How many groups of steps one run tells apart. Bit 0 stands for all other steps.
 # An error is excused up to so many times the jitter's effect, in float32 and in narrower types.
@@ -75,6 +74,8 @@ class Result:
         self.certain = ~np.isfinite(self.miss) | (error == 0)
         reach = float(jnp.finfo(self._outline.coarsest).eps) / np.finfo(np.float64).eps / 128
         self.vanishing = ~self.certain & (self.miss > reach * abs(shadow))
+        if self.vanishing.any():  # Beside larger elements, it can be judged by their size.
+            self.vanishing &= ~(self.wrong_by_norm() & (self.miss < self._norm))
 
     def unexcused(self, margin: float = 1) -> np.ndarray:
         limit = margin * _EXCUSED[self._outline.coarsest.itemsize >= 4] * self.noise
@@ -109,7 +110,7 @@ class Examination:
 
     def _compared(self, arrays: Sequence[Array], jitter: Jitter) -> list[tuple[Array, ...]]:
         results = self._floats(Shadowing(self.outline, jitter), arrays)
-        return [(y, s, error_of(y, s, self.outline.tolerance)) for y, s, _ in results]
+        return [(y, s, error_of(y, s, self.outline.tolerance)) for y, s, *_ in results]
 
     def _blamed(self, arrays: Sequence[Array], bits: Array) -> list[Array]:
         return [y.blame for y in self._floats(Shadowing(self.outline, bits=bits), arrays)]
@@ -191,12 +192,6 @@ class Examination:
             Cause(step, examples.kind(step, record, self.outline.tolerance), record, places)
             for (step, places), record in found
         ]
-
-
-def float_results(closed: Any) -> list[int]:
-    """The positions of the results that an examination has, among all of a program's."""
-    dtypes = (getattr(graph.type_of(x), "dtype", bool) for x in opened(closed).outvars)
-    return [i for i, dtype in enumerate(dtypes) if is_float(dtype)]
 
 
 def plain_results(closed: Any, arrays: Sequence[Array]) -> list[Array]:

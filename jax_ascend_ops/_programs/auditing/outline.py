@@ -1,12 +1,13 @@
 """What can be told about an audited program without running it."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic.jaxprs import opened
+from jax_ascend_ops._arithmetic.jaxprs import Atom, opened
 from jax_ascend_ops._programs import graph, source_lines
 from jax_ascend_ops._programs.auditing import tracked, widening
 
@@ -49,15 +50,40 @@ class Outline:
                 self._note(eqn)
 
     def _note(self, eqn: JaxprEqn) -> None:
-        dtypes = [getattr(var.aval, "dtype", bool) for var in eqn.outvars]
-        reals = [jnp.finfo(dtype).dtype for dtype in dtypes if tracked.is_float(dtype)]
-        self.coarsest = max([self.coarsest, *reals], key=lambda dtype: float(jnp.finfo(dtype).eps))
+        reals = _real_types(eqn.outvars)
+        self.coarsest = _coarsest([self.coarsest, *reals])
         if not reals or eqn.primitive.name in widening.DECISIONS | widening.MOVES:
             return
         if widening.can_be_widened(eqn):
             self.steps[eqn] = len(self.steps)
         else:
             self.unshadowed.append(eqn)
+
+
+def _real_types(atoms: Sequence[Atom]) -> list[np.dtype]:
+    dtypes = (getattr(atom.aval, "dtype", bool) for atom in atoms)
+    return [jnp.finfo(dtype).dtype for dtype in dtypes if tracked.is_float(dtype)]
+
+
+def _coarsest(dtypes: Iterable[np.dtype]) -> np.dtype:
+    return max([np.dtype(np.float64), *dtypes], key=lambda dtype: float(jnp.finfo(dtype).eps))
+
+
+def results_by_precision(jaxpr: Jaxpr) -> list[list[int]]:
+    """The positions of the floating results, grouped by the coarsest type that each is made in."""
+    whole = Outline(jaxpr)
+    program, made_in = whole.programs[jaxpr], dict[Var, np.dtype]()
+    for eqn in program.eqns:
+        inside = (Outline(opened(body)).coarsest for body in whole.bodies.get(eqn, ()))
+        before = (made_in[var] for var in graph.variables(eqn.invars) if var in made_in)
+        coarsest = _coarsest([*inside, *before, *_real_types(eqn.outvars)])
+        made_in |= dict.fromkeys(eqn.outvars, coarsest)
+    groups: dict[np.dtype, list[int]] = {}
+    for i, atom in enumerate(program.results):
+        if own := _real_types([atom]):
+            before = (made_in[var] for var in graph.variables([atom]) if var in made_in)
+            groups.setdefault(_coarsest([*own, *before]), []).append(i)
+    return list(groups.values())
 
 
 def _bodies(eqn: JaxprEqn) -> list[Any]:

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal
 from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._arithmetic.jaxprs import Atom, Read
 from jax_ascend_ops._programs import graph
-from jax_ascend_ops._programs.auditing import blame, examples, widening
+from jax_ascend_ops._programs.auditing import blame, examples, guards, widening
 from jax_ascend_ops._programs.auditing.outline import Outline
 from jax_ascend_ops._programs.auditing.tracked import Tracked, is_float, widened
 
@@ -78,33 +78,40 @@ class Shadowing:
         given = [*(self._source(jnp.asarray(x)) for x in consts), *operands]
         steps = {eqn: functools.partial(self._step, program, eqn) for eqn in program.eqns}
         read = jaxprs.run(program.eqns, dict(zip(names, given, strict=True)), steps)
-        return [self._value(read, x) for x in program.results]
+        return [self._value(read, x)._replace(own=None) for x in program.results]
 
     def _step(self, program: graph.Graph, eqn: JaxprEqn, read: Read) -> Sequence[Tracked]:
         value = functools.partial(self._value, read)
         operands, name = list(map(value, eqn.invars)), eqn.primitive.name
         if bodies := self._outline.bodies.get(eqn):
-            return self._entered(eqn, bodies, operands)
+            return self._entered(eqn, bodies, [x._replace(own=None) for x in operands])
         actual = jaxprs.bind(eqn, [x.actual for x in operands])
         floats = [x for x in operands if x.shadow is not None]
         if not any(is_float(y.dtype) for y in actual):
-            return list(map(Tracked, actual))
+            return [guards.decided(eqn, operands, y) for y in actual]
         if name in widening.DECISIONS or not widening.can_be_widened(eqn):
             return [self._unshadowed(floats, y) for y in actual]
 
-        wide = widening.run(eqn, [x.actual if x.shadow is None else x.shadow for x in operands])
+        read_in_shadow = guards.for_the_shadow if name == "select_n" else _usual_shadow
+        wide = widening.run(eqn, [read_in_shadow(x) for x in operands])
         results = [
             Tracked(y, s if is_float(y.dtype) else None) for y, s in zip(actual, wide, strict=True)
         ]
         if self._bits is None:
             return results
+        tolerance = self._outline.tolerance
         if name in widening.MOVES:
             pairs = zip(results, blame.moved(eqn, operands), strict=True)
-            return [y if y.shadow is None else y._replace(blame=bits) for y, bits in pairs]
-        bit, tolerance = self._bits[self._outline.steps[eqn]], self._outline.tolerance
+            results = [y if y.shadow is None else y._replace(blame=bits) for y, bits in pairs]
+            return (
+                [guards.blamed(operands[0], results[0], tolerance)]
+                if name == "select_n"
+                else results
+            )
+        bit = self._bits[self._outline.steps[eqn]]
         for i, y in enumerate(results):
             if y.shadow is not None:
-                verdict = blame.judged(eqn, floats, y, tolerance)
+                verdict = blame.judged(eqn, operands, y, tolerance)
                 results[i] = y._replace(blame=verdict.blame(y, bit, tolerance))
                 if eqn in self._probed:
                     self._keep(eqn, examples.worst(program, eqn, value, i, y, verdict.own))
@@ -150,6 +157,10 @@ class Shadowing:
                 operands = operands[start : start + sizes.solve] + operands[sum(sizes) :]
             results = self._evaluate(bodies[0], operands)
         return results
+
+
+def _usual_shadow(x: Tracked) -> Array:
+    return x.actual if x.shadow is None else x.shadow
 
 
 def _while(eqn: JaxprEqn, test: Any, body: Any, records: Any, operands: list[Tracked]) -> Any:

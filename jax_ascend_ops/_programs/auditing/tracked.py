@@ -19,11 +19,13 @@ class Tracked(NamedTuple):
       actual: What the program computes.
       shadow: What it would compute in float64, if it made the same decisions.
       blame: For each element, a bit for each step that has spoilt it; None if blame is not traced.
+      own: For a condition that the shadow may decide for itself, its decision and their blame.
     """
 
     actual: Array
     shadow: Any = None
     blame: Any = None
+    own: tuple[Array, Any] | None = None
 
     @property
     def miss(self) -> Array:

@@ -29,6 +29,11 @@ _NAMES = {name: getattr(jnp, name) for name in _FROM_JNP.split()} | {
 }
 
 
+@functools.cache
+def _names_in(text: str) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name))
+
+
 def _evaluated(text: str, names: Mapping[str, Any]) -> Array:
     """The value of one side of a rule. The text is always from this package's own source."""
     return eval(text, {"__builtins__": {}} | _NAMES | dict(names))
@@ -47,13 +52,12 @@ class Formula:
 
     @functools.cached_property
     def variables(self) -> list[str]:
-        used = {n.id for n in ast.walk(ast.parse(self.rule.written)) if isinstance(n, ast.Name)}
-        return [name for name in VARIABLES if name in used]
+        return [name for name in VARIABLES if name in _names_in(self.rule.written)]
 
     @property
     def operators(self) -> list[Operator]:
         """Those that the stable form may call."""
-        calls_owner = not self.rule.stable or f"{self.name}(" in self.rule.stable
+        calls_owner = not self.rule.stable or self.name in _names_in(self.rule.stable)
         found = [self.owner] * calls_owner + list(self.rule.using)
         return [each for each in found if isinstance(each, Operator)]
 

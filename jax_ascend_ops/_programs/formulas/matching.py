@@ -74,8 +74,8 @@ def _successors(
         parts = _parts(Term(node, 1.0, ()), node.kind) if regrouped else node.operands
         pair = _addends if node.kind == SUM else _factors
         splits = _splits(term, node.kind, len(parts))
-        if node.kind == PRODUCT and [x.node.kind for x in parts] == [UNKNOWN] * 2:
-            splits = itertools.chain(splits, [(term, terms.ONE)])  # A factor of 1 leaves no trace.
+        if node.kind == PRODUCT and _may_hide_a_factor(parts, term):
+            splits = itertools.chain(splits, [(term, terms.ONE)])
         for split in splits:
             for order in dict.fromkeys(itertools.permutations(split)):
                 if all(map(_may_match, parts, order)):
@@ -95,6 +95,12 @@ def _successors(
             for step in (1, -1) if node.kind in _COMMUTATIVE else (1,):
                 more = list(map(_goal, node.operands, operands[::step]))
                 yield rest + more, so_far._replace(along=along or so_far.along)
+
+
+def _may_hide_a_factor(parts: Sequence[Term], term: Term) -> bool:
+    """Whether a variable may be a power of two, which makes no node: a label, or a numerator."""
+    kinds = [x.node.kind for x in parts]
+    return kinds == [UNKNOWN] * 2 or (kinds == [UNKNOWN, terms.RECIPROCAL] and abs(term.scale) != 1)
 
 
 def _halves(term: Term, axes: terms.Axes | None) -> tuple[Term, Term]:

@@ -58,7 +58,7 @@ class Reader(terms.Algebra):
         self._mode, self._known = mode, known or {}
         self._terms: dict[Var, Term] = {}
         self._numbers: dict[Var, float | None] = {}
-        self._stacks: dict[Var, Sequence[Atom]] = {}
+        self._stacks: dict[tuple[Atom, tuple[int, ...]], Sequence[Atom]] = {}
 
     def term(self, atom: Atom) -> Term:
         if (number := self._number(atom)) is not None:
@@ -107,13 +107,13 @@ class Reader(terms.Algebra):
 
     def _result(self, eqn: JaxprEqn) -> Term | None:
         name, shape = eqn.primitive.name, shape_of(eqn.outvars[0])
-        if name == "stack" and eqn.params["axis"] == 0:
-            self._stacks[eqn.outvars[0]] = eqn.invars
+        if name == "stack":
+            self._stacks[eqn.outvars[0], (eqn.params["axis"],)] = eqn.invars
         elif name in _MOVES:
             labels = _moved_axes(eqn)
             return None if labels is None else self.term(eqn.invars[0]).relabelled(labels)
-        elif name == "argmax" and eqn.params["axes"] == (0,):  # This is `jnp.select`.
-            rows = self._stacks.get(eqn.invars[0]) if graph.variables(eqn.invars) else None  # type: ignore[arg-type]
+        elif name == "argmax" and graph.variables(eqn.invars):  # After a stack, it is `jnp.select`.
+            rows = self._stacks.get((eqn.invars[0], eqn.params["axes"]))
             return self.operation("first", shape, *map(self.term, rows)) if rows else None
         elif name in ("reduce_sum", "reduce_max"):
             return self._reduction(eqn)

@@ -15,12 +15,13 @@ from jax_ascend_ops._arithmetic.jaxprs import Atom, opened
 from jax_ascend_ops._programs import graph, saturation
 from jax_ascend_ops._programs.formulas import catalog, matching, reading, replacing
 from jax_ascend_ops._programs.formulas.catalog import Formula
-from jax_ascend_ops._programs.formulas.terms import SUM, Node, Term
+from jax_ascend_ops._programs.formulas.terms import PRODUCT, RECIPROCAL, SUM, Constant, Node, Term
 from jax_ascend_ops._programs.graph import Graph
 from jax_ascend_ops._programs.policy import Policy
 from jax_ascend_ops._programs.saturation import Use
 
-_CANCELS = "its rounding error cancels that of another difference from 1"
+_CANCELS = "its rounding error cancels that of another step"
+_SUMS = lax.add_p, lax.sub_p
 
 
 class Finding(NamedTuple):
@@ -65,15 +66,17 @@ def _candidates(
 ) -> list[tuple[Formula, matching.Pattern, float]]:
     """The formulas that may end here, longest first. Each has the factor that it is taken times."""
     kinds, found = {form.node.kind for form in term.forms()}, []
+    if eqn.primitive is lax.div_p and RECIPROCAL in kinds:
+        kinds.add(PRODUCT)  # Its numerator is a power of two.
     for formula, pattern in patterns.items():
         if pattern.term.node.kind in kinds:
             # The operand of a negation has had its own chance. A sum may be spread out, as in
             # 0.5 + 0.5 * tanh(x), but in any other formula a factor could overflow too early.
             factors = [1.0] if eqn.primitive is lax.neg_p else [1.0, -1.0]
-            if eqn.primitive in (lax.add_p, lax.sub_p) and pattern.term.node.kind == SUM:
+            if eqn.primitive in _SUMS and pattern.term.node.kind == SUM:
                 factors.append(term.scale / pattern.term.scale)
             found += [(formula, pattern, factor) for factor in dict.fromkeys(factors)]
-    return sorted(found, key=lambda each: (-each[1].size, each[2] != 1))
+    return sorted(found, key=lambda each: (-each[1].size, len(each[1].variables), each[2] != 1))
 
 
 class _Pass:
@@ -153,10 +156,11 @@ class _Pass:
         return Stabilized(Graph(renamed.live, renamed.results), findings)
 
     def needed_as_written(self, result: Stabilized, use: Use) -> set[JaxprEqn]:
-        """The roots of differences such as 1 - y that must keep their rounding error.
+        """The roots of formulas such as 1 - y that must keep their rounding error.
 
         In a differentiated program, the slope y · (1 - y) may be divided by a difference that is
         not recognised, such as 1 - clip(y). The quotient is right only if both are rounded alike.
+        The same holds where a program corrects log(1 + x) by the factor x / ((1 + x) - 1).
         """
         uses, source = saturation.uses(result.program, use), result.program.source
 
@@ -164,11 +168,26 @@ class _Pass:
             operator = self._policy.operator_for(source[var]) if var in source else None
             return bool(operator and operator.slope_from_result) and uses.get(var) is Use.COMPLEMENT
 
+        def is_slope(finding: Finding) -> bool:
+            (var,) = finding.root.outvars
+            divisor = any(map(uses.get, graph.variables([self._last(var)])))
+            difference = self._reader.term(var).node.kind == SUM
+            return difference and not divisor and any(map(is_divided_by, finding.steps))
+
+        sums = (eqn.outvars[0] for eqn in result.program.eqns if eqn.primitive in _SUMS)
+        undone = {var for total in sums for var in _undone(self._reader.term(total).node)}
         return {
-            root
-            for _, root, steps, why_left in result.findings
-            if not why_left
-            and self._reader.term(root.outvars[0]).node.kind == SUM
-            and not any(map(uses.get, graph.variables([self._last(root.outvars[0])])))
-            and any(map(is_divided_by, steps))
+            finding.root
+            for finding in result.findings
+            if not finding.why_left and (is_slope(finding) or undone & finding.steps)
         }
+
+
+def _undone(node: Node) -> list[Var]:
+    """If this is (c + x) - c, which measures a rounding error, the variable that holds c + x."""
+
+    def constants(node: Node) -> set[Term]:
+        return {x for x in node.operands if node.kind == SUM and isinstance(x.node.kind, Constant)}
+
+    inner = (x.node for x in node.operands if x.scale == -1 and constants(x.node) & constants(node))
+    return [each.holder[0] for each in inner if each.holder]
