@@ -80,6 +80,11 @@ class BoundTest(parameterized.TestCase):
         )
         support.assert_within_bound(kernel, name, "portable", inputs.sample(name, 2000))
 
+    def test_the_fast_erfinv_with_nothing_fused(self):
+        kernel = contract.kernel_of("erfinv", "high_performance", "cpu", True)
+        x = np.float32([float.fromhex("0x1.fd4fa4p-1")])
+        support.assert_within_bound(kernel, "erfinv", "high_performance", x, "cpu")
+
     @parameterized.product(mode=support.GENERAL_MODES, dtype=[np.float32, np.float64])
     def test_sine_and_cosine_never_leave_the_unit_interval(self, mode, dtype):
         peaks = np.arange(1, 2000) * (np.pi / 2) + np.linspace(-3e-4, 3e-4, 41)[:, None]

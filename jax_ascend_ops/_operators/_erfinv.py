@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -70,7 +71,11 @@ def _fast_erfinv(arithmetic: Arithmetic, a: Array) -> Number:
     """a · (√π / 2 + w · R(w)), in which only the smaller part has a quotient's errors."""
     f, whole = logarithm.quick_split((1 - a) * (1 + a), subnormal=False)
     w = -(whole + logarithm.near_one(arithmetic, arithmetic.exactly(f)).value)
-    return arithmetic.exactly(a * (w * arithmetic.rational(_RISE, w).value + _AT_ZERO))
+    rise = arithmetic.rational(_RISE, w).value
+    with jax.enable_x64(True):  # In float32 the last steps would pass 3.5 ULP, unless fused.
+        a, w, rise = (x.astype(np.float64) for x in (a, w, rise))
+        y = (a * (w * rise + _AT_ZERO)).astype(np.float32)
+    return arithmetic.exactly(y)
 
 
 def _variable(arithmetic: Arithmetic, a: Array) -> tuple[Number, Number]:
