@@ -24,6 +24,7 @@ OTHERS = [
     "audit",
     "blockwise",
     "inline",
+    "reproducible",
     "rotary_table",
     "stabilize",
     "substitute",

@@ -33,7 +33,7 @@ def _evaluate(*operands: Any, jaxpr: Any) -> list[Any]:
     return jaxprs.evaluate(jaxpr, operands)
 
 
-def _merged(chosen: Sequence[bool], picked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+def merged(chosen: Sequence[bool], picked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
     """`others`, with the items of `picked` in turn where `chosen` is set."""
     rest = iter(picked)
     return [next(rest) if flag else x for flag, x in zip(chosen, others, strict=True)]
@@ -46,7 +46,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any) -> Any
 
     def slopes(*arguments: Any) -> Any:
         def varied(*xs: Any) -> list[Any]:
-            ys = jaxprs.evaluate(jaxpr, _merged(moving, xs, arguments[:count]))
+            ys = jaxprs.evaluate(jaxpr, merged(moving, xs, arguments[:count]))
             return [y for y, flag in zip(ys, inexact, strict=True) if flag]
 
         starts = tuple(x for x, flag in zip(arguments, moving, strict=False) if flag)
@@ -54,24 +54,32 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any) -> Any
 
     given = [t for t in tangents if not isinstance(t, ad.Zero)]
     zeros = [ad.Zero(y.to_tangent_aval()) for y in jaxpr.out_avals]
-    return results, _merged(inexact, call(slopes, *operands, *given) if any(inexact) else [], zeros)
+    return results, merged(inexact, call(slopes, *operands, *given) if any(inexact) else [], zeros)
 
 
-def _transpose(cotangents: Sequence[Any], *operands: Any, jaxpr: Any) -> list[Any]:
+def transposed(
+    jaxpr: Any, operands: Sequence[Any], cotangents: Sequence[Any]
+) -> tuple[Callable[..., Any], list[Any]]:
+    """A program's transpose in its undefined operands, and the arguments for that function."""
     linear = list(map(ad.is_undefined_primal, operands))
     known = [x for x in operands if not ad.is_undefined_primal(x)]
     types = [x.aval for x in operands if ad.is_undefined_primal(x)]
 
-    def transposed(*arguments: Any) -> Any:
-        filled = _merged([not flag for flag in linear], arguments, [None] * len(linear))
+    def backward(*arguments: Any) -> Any:
+        filled = merged([not flag for flag in linear], arguments, [None] * len(linear))
 
         def forward(*xs: Any) -> list[Any]:
-            return jaxprs.evaluate(jaxpr, _merged(linear, xs, filled))
+            return jaxprs.evaluate(jaxpr, merged(linear, xs, filled))
 
         return jax.linear_transpose(forward, *types)(list(arguments[len(known) :]))
 
-    found = call(transposed, *known, *map(ad.instantiate_zeros, cotangents))
-    return _merged(linear, found, [None] * len(linear))
+    return backward, [*known, *map(ad.instantiate_zeros, cotangents)]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, jaxpr: Any) -> list[Any]:
+    backward, arguments = transposed(jaxpr, operands, cotangents)
+    linear = list(map(ad.is_undefined_primal, operands))
+    return merged(linear, call(backward, *arguments), [None] * len(linear))
 
 
 def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, jaxpr: Any) -> Any:

@@ -10,9 +10,10 @@ from jax import Array
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._arithmetic.jaxprs import Atom
-from jax_ascend_ops._programs import elementwise, graph
-from jax_ascend_ops._programs.auditing import blame, widening
-from jax_ascend_ops._programs.auditing.tracked import Tracked, is_float, widened
+from jax_ascend_ops._programs import elementwise, graph, widening
+from jax_ascend_ops._programs.auditing import blame
+from jax_ascend_ops._programs.auditing.tracked import Tracked
+from jax_ascend_ops._programs.widening import is_float, widened
 
 OVERFLOW, UNDERFLOW, NAN, CANCELLATION = "overflow", "underflow", "NaN", "cancellation"
 PHASE, FUNCTION, ROUNDING = "rounded phase", "inaccurate function", "accumulated rounding"

@@ -8,8 +8,8 @@ import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from jax_ascend_ops._arithmetic.jaxprs import Atom, opened
-from jax_ascend_ops._programs import graph, source_lines
-from jax_ascend_ops._programs.auditing import tracked, widening
+from jax_ascend_ops._programs import graph, source_lines, widening
+from jax_ascend_ops._programs.auditing import tracked
 
 
 class Outline:
@@ -62,7 +62,7 @@ class Outline:
 
 def _real_types(atoms: Sequence[Atom]) -> list[np.dtype]:
     dtypes = (getattr(atom.aval, "dtype", bool) for atom in atoms)
-    return [jnp.finfo(dtype).dtype for dtype in dtypes if tracked.is_float(dtype)]
+    return [jnp.finfo(dtype).dtype for dtype in dtypes if widening.is_float(dtype)]
 
 
 def _coarsest(dtypes: Iterable[np.dtype]) -> np.dtype:

@@ -12,10 +12,11 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._arithmetic.jaxprs import Atom, Read
-from jax_ascend_ops._programs import graph
-from jax_ascend_ops._programs.auditing import blame, examples, guards, widening
+from jax_ascend_ops._programs import graph, widening
+from jax_ascend_ops._programs.auditing import blame, examples, guards
 from jax_ascend_ops._programs.auditing.outline import Outline
-from jax_ascend_ops._programs.auditing.tracked import Tracked, is_float, widened
+from jax_ascend_ops._programs.auditing.tracked import Tracked
+from jax_ascend_ops._programs.widening import is_float, widened
 
 # XLA takes quadratic time to compile the blame of a long chain, unless a loop ends this often.
 _LOOP = 10

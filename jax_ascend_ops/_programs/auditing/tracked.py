@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jax_ascend_ops._programs.widening import widened
+
 # The relative error that is too much. It is 256 ULP of a float32, 32 of a
 # float16 and 16 of a bfloat16, which is well above what the roundings of a sound program add up to.
 _TOLERANCES = {"float32": 2.0**-15, "float16": 2.0**-5, "bfloat16": 2.0**-3}
@@ -37,18 +39,6 @@ class Tracked(NamedTuple):
         """The relative error: infinite if the value is not finite, and 0 if its shadow is not."""
         ratio = (self.miss / abs(self.shadow)).astype(np.float32)
         return jnp.where(jnp.isfinite(self.actual), jnp.where(ratio > 0, ratio, 0), np.inf)
-
-
-def is_float(dtype: Any) -> bool:
-    return jnp.issubdtype(dtype, jnp.inexact)
-
-
-def wide_type(dtype: Any) -> np.dtype:
-    return np.dtype(np.complex128 if jnp.issubdtype(dtype, jnp.complexfloating) else np.float64)
-
-
-def widened(x: Array) -> Array:
-    return x.astype(wide_type(x.dtype))
 
 
 def tolerance(dtype: Any) -> float:

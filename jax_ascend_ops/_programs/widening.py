@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 from jax.extend.core import JaxprEqn
@@ -13,7 +14,6 @@ from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.primitive import kernel_p
 from jax_ascend_ops._programs import elementwise, graph
-from jax_ascend_ops._programs.auditing.tracked import is_float, wide_type
 
 _MOVES = """broadcast_in_dim concatenate copy device_put dynamic_slice dynamic_update_slice gather
     name neg optimization_barrier pad reshape reshard rev scatter select_n sharding_constraint
@@ -30,6 +30,18 @@ MOVES = frozenset(_MOVES.split())
 # Steps whose float results the shadow takes from the program, as it takes every integer.
 DECISIONS = frozenset(_DECISIONS.split())
 _KNOWN = MOVES | frozenset(_MIXES.split()) | elementwise.ALL | {"iota"}
+
+
+def is_float(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def wide_type(dtype: Any) -> np.dtype:
+    return np.dtype(np.complex128 if jnp.issubdtype(dtype, jnp.complexfloating) else np.float64)
+
+
+def widened(x: jax.Array) -> jax.Array:
+    return x.astype(wide_type(x.dtype))
 
 
 def can_be_widened(eqn: JaxprEqn) -> bool:

@@ -1,0 +1,1 @@
+"""Gives every operation of a program one possible result."""

@@ -1,0 +1,83 @@
+"""A digest of the operations that a program's results depend on, which ignores their spelling."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._programs import graph
+
+_COPIES = frozenset({"copy", "name", "optimization_barrier", "pvary", "reshard", "stage"})
+_COPIES |= {"sharding_constraint", "stop_gradient"}
+_COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
+_SAME = {"add_any": "add", "ascend_sum": "reduce_sum", "squeeze": "reshape"}
+# Parameters that change no value here, or that only restate the operands' and results' types.
+_IGNORED = """accuracy allowed ft_in ft_out indices_are_sorted linear new_sizes num_carry num_consts
+    out_sharding precision preferred_element_type sharding unroll update_consts weak_type widen
+    _split_transpose"""
+
+
+def _hashed(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _of_value(value: Any, dtype: Any) -> str:
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return _of_value(jax.random.key_data(value), np.uint32)
+    array = np.asarray(value, dtype)
+    return _hashed(array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+
+
+def _type(atom: jaxprs.Atom) -> Any:
+    return str(getattr(atom.aval, "dtype", None)), graph.shape_of(atom)
+
+
+def of_program(closed: Any) -> str:
+    jaxpr = jaxprs.opened(closed)
+    program = graph.flattened(jaxpr, lambda _: True, lambda _: False, rules=False)
+    consts = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
+    known = {var: _of_value(value, graph.type_of(var).dtype) for var, value in consts}
+    known |= {var: _hashed(i, _type(var)) for i, var in enumerate(jaxpr.invars)}
+
+    def digest(atom: jaxprs.Atom) -> str:
+        if isinstance(atom, Literal):
+            return _of_value(atom.val, graph.type_of(atom).dtype)
+        return known[atom]
+
+    for eqn in program.live:
+        known |= zip(eqn.outvars, _of_results(eqn, list(map(digest, eqn.invars))), strict=True)
+    return _hashed(*map(digest, program.results))
+
+
+def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
+    name = _SAME.get(eqn.primitive.name, graph.title(eqn))
+    same_type = list(map(_type, eqn.invars)) == list(map(_type, eqn.outvars))
+    if name in _COPIES or (name == "convert_element_type" and same_type):
+        return operands
+    params = {
+        key: value.function.name if key == "kernel" else str(value)
+        for key, value in sorted(eqn.params.items())
+        if value is not None and key not in _IGNORED.split() and not _holds_programs(value)
+    }
+    params = {} if eqn.primitive.name == "squeeze" else params
+    inputs = sorted(operands) if name in _COMMUTATIVE else operands
+    whole = _hashed(name, params, inputs, [of_program(body) for body in _bodies(eqn)])
+    return [_hashed(whole, i, _type(var)) for i, var in enumerate(eqn.outvars)]
+
+
+def _holds_programs(value: Any) -> bool:
+    return callable(value) or any(
+        map(graph.is_jaxpr, value if isinstance(value, tuple) else [value])
+    )
+
+
+def _bodies(eqn: JaxprEqn) -> list[Any]:
+    """With their constants."""
+    if graph.is_high_level(eqn):
+        return [graph.expansion(eqn)]
+    values = (v if isinstance(v, tuple) else [v] for _, v in sorted(eqn.params.items()))
+    return [body for each in values for body in each if graph.is_jaxpr(body)]

@@ -1,0 +1,188 @@
+"""The rewrite that gives each equation its one result."""
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Var
+
+from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._arithmetic.jaxprs import Atom, Read, Step
+from jax_ascend_ops._core import promotion
+from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._programs import graph, widening
+from jax_ascend_ops._programs.graph import Graph
+from jax_ascend_ops._programs.interpreter import Rewrite
+from jax_ascend_ops._programs.reproducing import coverage, dots, functions, limbs, steps
+from jax_ascend_ops._programs.reproducing.coverage import Kind, kind_of
+from jax_ascend_ops._programs.widening import is_float
+
+_FLUSHING = Kind.ARITHMETIC, Kind.FUNCTION, Kind.SUM
+
+
+class Fixing(Rewrite):
+    """It is applied when a program is lowered, after every transformation."""
+
+    rewrites_rules = False
+
+    def replaces(self, eqn: JaxprEqn) -> bool:
+        return kind_of(eqn) not in (Kind.UNCHANGED, Kind.ENTERED)
+
+    def enters(self, eqn: JaxprEqn) -> bool:
+        return kind_of(eqn) is Kind.ENTERED
+
+    def program(self, closed: Any, caller: Any) -> Graph:
+        flat = graph.flattened(jaxprs.opened(closed), lambda _: True, lambda _: False, rules=False)
+        return Graph(flat.live, flat.results)
+
+    def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
+        return {
+            eqn: functools.partial(_step, program, eqn)
+            if self.replaces(eqn)
+            else self.usual_step(eqn)
+            for eqn in program.eqns
+        }
+
+
+def _step(program: Graph, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
+    def operand(atom: Atom) -> Array:
+        x = lax.convert_element_type(read(atom), graph.type_of(atom).dtype)
+        source = program.source.get(atom) if isinstance(atom, Var) else None
+        clean = source is not None and kind_of(source) in _FLUSHING
+        keeps = eqn.primitive.name in ("bitcast_convert_type", "scatter")
+        return steps.flushed(x) if is_float(x.dtype) and not (clean or keeps) else x
+
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        results = _results(program, eqn, list(map(operand, eqn.invars)))
+    weak = (graph.type_of(var).weak_type for var in eqn.outvars)
+    return [promotion.weakened(y) if w else y for y, w in zip(results, weak, strict=True)]
+
+
+def _results(program: Graph, eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
+    dtype = graph.type_of(eqn.outvars[0]).dtype
+    match kind_of(eqn):
+        case Kind.ARITHMETIC:
+            arithmetic = steps.ARITHMETIC[eqn.primitive.name]
+            return [arithmetic(*(x.astype(dtype) for x in operands), **eqn.params)]
+        case Kind.FUNCTION if "kernel" in eqn.params:
+            return functions.run(eqn.params["kernel"], *operands)
+        case Kind.FUNCTION:
+            kernel = Kernel(coverage.OPERATORS[eqn.primitive])
+            return functions.run(kernel, *(x.astype(dtype) for x in operands))
+        case Kind.SUM:
+            total = _sum(eqn, operands)
+            return [steps.one_zero(steps.rounded(total, dtype, _is_cast_back(program, eqn)))]
+        case Kind.EXTREME:  # Which zero it picks depends on the order.
+            return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
+        case Kind.EXACT:
+            return jaxprs.bind(eqn, operands)
+    return _SPECIAL[eqn.primitive.name](eqn, *operands)
+
+
+def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
+    terms, params = [x for x in operands if is_float(x.dtype)], eqn.params
+
+    def add(*parts: Array) -> Array:
+        if eqn.primitive.name == "ascend_sum":
+            return parts[0].sum(params["axes"])
+        rest = iter(parts)
+        return widening.run(eqn, [next(rest) if is_float(x.dtype) else x for x in operands])[0]
+
+    most, names = (
+        terms[-1].size + 1,
+        [a for a in params.get("axes", ()) if not isinstance(a, numbers.Integral)],
+    )
+    if "axes" in params:
+        most = math.prod(
+            lax.axis_size(a) if a in names else terms[0].shape[a] for a in params["axes"]
+        )
+    return limbs.linear(add, terms, most, jnp.finfo(terms[0].dtype).nmant + 1, names)
+
+
+def _is_cast_back(program: Graph, eqn: JaxprEqn) -> bool:
+    """`jnp.sum` adds 16-bit terms in float32 and casts the total back, which would round twice."""
+    (var,), terms = eqn.outvars, eqn.invars[0]
+    source = program.source.get(terms) if isinstance(terms, Var) else None
+    if not source or source.primitive is not lax.convert_element_type_p:
+        return False
+    narrow = graph.type_of(source.invars[0]).dtype
+
+    def casts_back(user: JaxprEqn | None) -> bool:
+        if user and user.primitive.name in graph.RESHAPES | {"broadcast_in_dim"}:
+            return all(map(casts_back, program.users[user.outvars[0]]))
+        return user is not None and user.params.get("new_dtype") == narrow
+
+    return is_float(narrow) and narrow.itemsize == 2 and all(map(casts_back, program.users[var]))
+
+
+def _dot(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
+    aval = graph.type_of(eqn.outvars[0])
+    run = functools.partial(dots.dot, dimensions=eqn.params["dimension_numbers"], dtype=aval.dtype)
+    if any(any(jax.typeof(x).sharding.spec) for x in (a, b)) or any(aval.sharding.spec):
+        return [jax.sharding.auto_axes(run, out_sharding=aval.sharding)(a, b)]
+    return [run(a, b)]
+
+
+def _convolution(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
+    def multiply(a: Array, b: Array) -> Array:
+        return widening.run(eqn, [steps.wide(a), steps.wide(b)])[0]
+
+    most = b.size // max(b.shape[eqn.params["dimension_numbers"].rhs_spec[0]], 1)
+    finite = jnp.isfinite(a).all() & jnp.isfinite(b).all()
+    total = limbs.with_specials(
+        limbs.bilinear(multiply, a, b, most), finite, lambda: multiply(a, b)
+    )
+    return [steps.one_zero(steps.rounded(total, graph.type_of(eqn.outvars[0]).dtype))]
+
+
+def _cast(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
+    dtype = eqn.params["new_dtype"]
+    if not is_float(dtype):
+        return jaxprs.bind(eqn, [x])
+    widens = is_float(x.dtype) and (dtype == x.dtype or dtype.itemsize > x.dtype.itemsize)
+    return [x.astype(dtype) if widens else steps.rounded(steps.wide(x), dtype)]
+
+
+def _iota(eqn: JaxprEqn) -> Sequence[Array]:
+    (counts,) = jaxprs.bind(eqn.replace(params=eqn.params | {"dtype": np.dtype("int32")}), [])
+    return [steps.rounded(steps.wide(counts), eqn.params["dtype"])]
+
+
+def _scatter(eqn: JaxprEqn, base: Array, indices: Array, updates: Array) -> Sequence[Array]:
+    """Of several updates to one element, the last wins."""
+    if eqn.params["unique_indices"] or not updates.size:
+        return jaxprs.bind(eqn, [base, indices, updates])
+    order = jnp.arange(updates.size, dtype=np.int32).reshape(updates.shape)
+    where = indices, order, eqn.params["dimension_numbers"]
+    last = lax.scatter_max(jnp.full_like(base, -1, np.int32), *where, mode=eqn.params["mode"])
+    return [jnp.where(last < 0, base, updates.ravel()[last])]
+
+
+def _pooling_slope(eqn: JaxprEqn, source: Array, x: Array) -> Sequence[Array]:
+    """Overlapping windows may pick one element, whose cotangents are then summed."""
+
+    def add(part: Array) -> Array:
+        return widening.run(eqn, [part, steps.wide(x)])[0]
+
+    most, precision = math.prod(eqn.params["window_dimensions"]), jnp.finfo(x.dtype).nmant + 1
+    return [steps.one_zero(steps.rounded(limbs.linear(add, [source], most, precision), x.dtype))]
+
+
+_SPECIAL: dict[str, Any] = {
+    "bitcast_convert_type": lambda eqn, x: jaxprs.bind(
+        eqn, [steps.one_nan(x) if is_float(x.dtype) else x]
+    ),
+    "conv_general_dilated": _convolution,
+    "convert_element_type": _cast,
+    "dot_general": _dot,
+    "iota": _iota,
+    "scatter": _scatter,
+    "select_and_scatter_add": _pooling_slope,
+    "sort": lambda eqn, *xs: jaxprs.bind(eqn.replace(params=eqn.params | {"is_stable": True}), xs),
+}

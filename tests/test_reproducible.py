@@ -1,0 +1,338 @@
+"""Under `reproducible`, each operation is its exact rational value, rounded once."""
+
+import functools
+import inspect
+from fractions import Fraction
+
+import gmpy2
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_ascend_ops as ops
+from tests import libraries, programs, support
+
+DTYPES = "float32", "bfloat16", "float16"
+
+
+def rational(x):
+    return np.frompyfunc(lambda each: gmpy2.mpq(float(each)), 1, 1)(np.float64(x))
+
+
+def rounded(exact, dtype):
+    """To nearest, ties to even, with zero below 2^-126."""
+    limits = jnp.finfo(dtype)
+
+    def one(value):
+        value = Fraction(int(value.numerator), int(value.denominator))
+        if abs(value) < Fraction(1, 2**126):
+            return 0.0
+        exponent = abs(value.numerator).bit_length() - value.denominator.bit_length()
+        exponent -= abs(value) < Fraction(2) ** exponent
+        unit = Fraction(2) ** (max(exponent, limits.minexp) - limits.nmant)
+        return float(round(value / unit) * unit)
+
+    with np.errstate(over="ignore"):
+        return np.vectorize(one, otypes=[float])(exact).astype(jnp.dtype(dtype))
+
+
+def assert_same_bits(got, expected):
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert a.dtype == b.dtype, (a.dtype, b.dtype)
+        np.testing.assert_array_equal(support.bit_patterns(a), support.bit_patterns(b))
+
+
+def normal(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(jnp.dtype(dtype))
+
+
+def scattered(*shape, dtype="float32", seed=0, share=1.0):
+    """Numbers of every size in this share of the type's range."""
+    limits, rng = jnp.finfo(dtype), np.random.default_rng(seed)
+    sizes = 2 ** rng.uniform(limits.minexp * share, (limits.maxexp - 1) * share, shape)
+    return (rng.choice([-1, 1], shape) * sizes).astype(jnp.dtype(dtype))
+
+
+def hard_rows(dtype):
+    """Ties, a term far past a tie on either side, cancellation, overflow, and huge ranges."""
+    limits = jnp.finfo(dtype)
+    half, top = float(limits.eps) / 2, float(limits.max)
+    far = 2.0**-24 if dtype == "float16" else 2.0**-100 * half
+    rows = [[1, half], [1, 3 * half], [1, half, far], [1, 3 * half, -far], [-1, -half, -far]]
+    rows += [[top, top, -top, far, -top], [top, top], [top, 1, -top], [0], [-0.0] * 8]
+    rows = np.array([row + [0] * (8 - len(row)) for row in rows]).astype(jnp.dtype(dtype))
+    wild = scattered(20, 8, dtype=dtype)
+    return np.concatenate([rows, wild, np.concatenate([wild[:, :5], -wild[:, :3]], 1)])
+
+
+class SumTest(parameterized.TestCase):
+    @parameterized.parameters(*DTYPES)
+    def test_every_kind_of_sum(self, dtype):
+        x, bins = hard_rows(dtype), np.array([0, 0, 0, 1, 0, 1, 1, 2])
+
+        def sums(x):
+            pooled = lax.reduce_window(x, x.dtype.type(0), lax.add, (1, 3), (1, 1), "VALID")
+            return (
+                x.sum(1),
+                x.cumsum(1),
+                x[:, :3].at[:, bins].add(x),
+                pooled,
+                x @ jnp.ones(8, x.dtype),
+            )
+
+        exact = rational(x)
+        binned = exact[:, :3] + exact @ (bins[:, None] == np.arange(3)).astype(int)
+        pooled = exact[:, :-2] + exact[:, 1:-1] + exact[:, 2:]
+        wanted = exact.sum(1), exact.cumsum(1), binned, pooled, exact.sum(1)
+        assert_same_bits(ops.reproducible(sums)(x), [rounded(each, dtype) for each in wanted])
+
+    def test_infinities_and_nan(self):
+        rows = np.float32(
+            [[np.inf, 1, 2], [np.inf, -np.inf, 2], [np.nan, 1, 2], [1, 2, 3], [-np.inf] * 3]
+        )
+        x = np.tile(np.pad(rows, ((0, 0), (0, 61))), (8, 1))
+        wanted = np.tile(np.float32([np.inf, np.nan, np.nan, 6, -np.inf]), 8)
+        total, product = ops.reproducible(lambda x: (x.sum(1), x @ jnp.ones((64, 9))))(x)
+        assert_same_bits([total, product], [wanted, np.tile(wanted[:, None], 9)])
+
+    @parameterized.parameters(*DTYPES)
+    def test_matrix_products_by_every_route(self, dtype):
+        product = ops.reproducible(jnp.matmul)
+        hard = np.pad(hard_rows(dtype), ((0, 14), (0, 12)))
+        a, b = normal(64, 20, dtype=dtype), normal(20, 64, dtype=dtype, seed=1)
+        few_a, few_b = a.copy(), b.copy()
+        few_a[:5], few_b[:, 7] = hard[:5], 1
+        for left, right in [
+            (few_a, few_b),  # A few elements fail the interval test.
+            (hard, np.ones_like(b)),  # Many do.
+            (np.round(a * 2), np.round(b * 2)),
+            (
+                scattered(64, 20, dtype=dtype, share=0.6),
+                scattered(20, 64, dtype=dtype, seed=1, share=0.6),
+            ),
+        ]:
+            assert_same_bits(product(left, right), rounded(rational(left) @ rational(right), dtype))
+
+    def test_a_product_with_batch_and_several_summed_axes(self):
+        a, b = normal(4, 30, 3, 5), normal(5, 3, 40, 4, seed=1)
+        a[:, 2, 1], b[:, 1, 5] = 0, 1
+        a[:3, 2, 1, 0] = 1, 2.0**-24, 2.0**-90
+        got = ops.reproducible(functools.partial(jnp.einsum, "kmbl,lbnk->bmn"))(a, b)
+        rows, columns = rational(a).transpose(2, 1, 0, 3), rational(b).transpose(1, 3, 0, 2)
+        wanted = [x.reshape(30, 20) @ y.reshape(20, 40) for x, y in zip(rows, columns, strict=True)]
+        assert_same_bits(got, rounded(np.array(wanted), "float32"))
+
+    def test_a_convolution(self):
+        x, taps = scattered(40, share=0.3), scattered(5, seed=1, share=0.3)
+        wanted = [rational(x[i : i + 5]) @ rational(taps[::-1]) for i in range(36)]
+        got = ops.reproducible(lambda x, taps: jnp.convolve(x, taps, "valid"))(x, taps)
+        assert_same_bits(got, rounded(np.array(wanted), "float32"))
+
+    def test_nothing_to_sum(self):
+        got = ops.reproducible(lambda x: (x.sum(0), x.T @ x, x @ x.T))(np.zeros((0, 2), "f4"))
+        assert_same_bits(got, [np.zeros(shape, "f4") for shape in [2, (2, 2), (0, 0)]])
+
+
+class StepTest(parameterized.TestCase):
+    @parameterized.parameters(*DTYPES)
+    def test_arithmetic_is_rounded_as_written(self, dtype):
+        def steps(m, a, b, c):
+            three, tenth = a.dtype.type(3), a.dtype.type(0.1)
+            yield from (a * b + c, a / three, (a + three) - three, a * tenth * three, a / (b / c))
+            yield from (
+                a.dtype.type(1) / m.sqrt(abs(a)),
+                a * a * a,
+                a * a.dtype.type(-0.0) + c.dtype.type(0),
+            )
+
+        a, b, c = (normal(500, dtype=dtype, seed=seed) for seed in range(3))
+        fn = ops.reproducible(lambda *xs: list(steps(jnp, *xs)))
+        with np.errstate(over="ignore"):
+            wanted = list(steps(np, a, b, c))
+        assert_same_bits(fn(a, b, c), wanted)
+        assert_same_bits(jax.jit(lambda: fn(a[:9], b[:9], c[:9]))(), [y[:9] for y in wanted])
+
+    def test_casts_round_once(self):
+        def casts(x, n):
+            return x.astype("bfloat16").astype("f4"), n.astype("bfloat16")
+
+        x, n = normal(50), np.int32([2**24 + 2**16 + 1])
+        wanted = x.astype(jnp.bfloat16).astype("f4"), rounded(rational(n), "bfloat16")
+        assert_same_bits(ops.reproducible(casts)(x, n), wanted)
+
+    def test_subnormals_and_nan_follow_one_rule_even_as_constants(self):
+        tiny, below_one = np.float32(2.0**-126), np.nextafter(np.float32(1), 0)
+        x = np.float32([1e-40, -1e-40, tiny, -tiny, np.inf])
+        fn = ops.reproducible(lambda x: (x * 2**30, x * below_one, x > 0, x - x))
+        wanted = [
+            np.float32([0, -0.0, 2.0**-96, -(2.0**-96), np.inf]),
+            np.float32([0, -0.0, 0, -0.0, np.inf]),
+            np.array([False, False, True, False, True]),
+            np.float32([0, 0, 0, 0, np.nan]),
+        ]
+        assert_same_bits([fn(x), jax.jit(lambda: fn(x))()], [wanted, wanted])
+
+    @parameterized.parameters("float32", "bfloat16")
+    def test_every_operator_typed_or_not(self, dtype):
+        """Within its bound, and the same with no optimisation, and so with nothing fused."""
+        names = [
+            name for name in support.OPERATORS if dtype == "float32" or name in programs.STANDING_IN
+        ]
+
+        def fn(operands):
+            typed = {name: support.first(support.operator(name)(*operands[name])) for name in names}
+            plain = {n: programs.primitive_function(n)(*operands[n]) for n in programs.STANDING_IN}
+            return typed, plain
+
+        operands = {name: programs.operands(name, jnp.dtype(dtype)) for name in names}
+        typed, plain = ops.reproducible(fn)(operands)
+        assert_same_bits(plain, {name: typed[name] for name in plain})
+        assert_same_bits(programs.run(ops.reproducible(fn), operands)[0], typed)
+        for name, y in typed.items():
+            exact = programs.exact(name, *operands[name])
+            np.testing.assert_allclose(
+                np.float64(y), exact, float(jnp.finfo(dtype).eps), err_msg=name
+            )
+
+    def test_the_last_of_two_updates_wins(self):
+        got = ops.reproducible(lambda x: x.at[jnp.array([1, 0, 1])].set(x + 10))(
+            np.float32([1, 2, 3])
+        )
+        np.testing.assert_array_equal(got, [12, 13, 3])
+
+
+def loss(w, x):
+    def layer(h, _):
+        return jax.nn.gelu(h @ w + w[:1]), None
+
+    hidden = lax.scan(jax.checkpoint(layer), x, length=2)[0]
+    return jax.nn.log_softmax(hidden)[:, 0].mean()
+
+
+W, X = normal(16, 16) / 4, normal(8, 16, seed=1)
+
+
+class CompositionTest(parameterized.TestCase):
+    def test_the_gradient_inside_or_outside(self):
+        inside = ops.reproducible(jax.value_and_grad(loss))(W, X)
+        assert_same_bits(jax.value_and_grad(ops.reproducible(loss))(W, X), inside)
+        programs.assert_close(inside, jax.value_and_grad(loss)(W, X))
+
+    def test_batch_size_and_padding(self):
+        def fn(x):
+            return jnp.tanh(x @ W).sum(-1)
+
+        rows, wrapped = normal(100, 16), ops.reproducible(fn)
+        whole = wrapped(rows)
+        assert_same_bits([jax.vmap(wrapped)(rows), wrapped(rows[7])], [whole, whole[7]])
+        with jax.disable_jit():
+            assert_same_bits(wrapped(rows[7]), whole[7])
+
+    def test_the_sum_that_vmap_adds_to_a_gradient_is_exact_too(self):
+        x = hard_rows("float32")[2]
+        scaled = jax.vmap(ops.reproducible(jnp.multiply), (None, 0))
+        (slope,) = jax.vjp(lambda w: scaled(w, x), np.float32(1))[1](np.ones_like(x))
+        assert_same_bits(slope, rounded(rational(x).sum(), "float32"))
+
+    def test_stabilize_own_rules_and_second_derivatives(self):
+        @jax.custom_vjp
+        def doubled_slope(x):
+            return x
+
+        doubled_slope.defvjp(lambda x: (x, None), lambda _, t: (2 * t,))
+        stable = ops.stabilize(lambda x: jnp.log(1 + jnp.exp(x)).sum())
+        self.assertEqual(jax.grad(ops.reproducible(lambda x: stable(doubled_slope(x))))(200.0), 2)
+        self.assertEqual(jax.hessian(ops.reproducible(stable))(0.0), 0.25)
+
+    def test_the_slope_of_max_pooling(self):
+        def pooled(x):
+            return lax.reduce_window(x, -np.inf, lax.max, (3,), (1,), "VALID")
+
+        x, cotangent = np.float32([0, 0, 5, 0, 0]), np.float32([1, 2.0**-24, 2.0**-80])
+        (slope,) = jax.vjp(ops.reproducible(pooled), x)[1](cotangent)
+        assert_same_bits(slope, np.float32([0, 0, 1 + 2.0**-23, 0, 0]))
+
+    @parameterized.parameters(AxisType.Auto, AxisType.Explicit)
+    def test_a_sharded_summed_axis(self, axis_type):
+        def fn(x, **options):
+            return x.sum(0), jnp.einsum("km,kn->mn", x, x, **options)
+
+        mesh, x = jax.make_mesh((4,), ("i",), axis_types=(axis_type,)), normal(64, 24)
+        wanted = [rounded(y, "float32") for y in (rational(x).sum(0), rational(x).T @ rational(x))]
+        options = {"out_sharding": P()} if axis_type == AxisType.Explicit else {}
+        with jax.set_mesh(mesh):
+            spread = jax.device_put(x, NamedSharding(mesh, P("i")))
+            assert_same_bits(ops.reproducible(functools.partial(fn, **options))(spread), wanted)
+
+    def test_shard_map_inside_or_outside(self):
+        def fn(x, w):
+            return lax.psum(x, "i"), jnp.tile(x, (40, 1)) @ w
+
+        mesh, x, w = jax.make_mesh((8,), ("i",)), hard_rows("float32").T[:, :20], normal(20, 30)
+        mapped = functools.partial(jax.shard_map, in_specs=(P("i"), P()), out_specs=(P(), P("i")))
+        wanted = rational(x).sum(0)[None], np.repeat(rational(x) @ rational(w), 40, 0)
+        with jax.set_mesh(mesh):
+            for wrapped in ops.reproducible(mapped(fn)), jax.jit(mapped(ops.reproducible(fn))):
+                got = wrapped(jax.device_put(x, P("i")), w)
+                assert_same_bits(got, [rounded(y, "float32") for y in wanted])
+
+    def test_a_flax_model_keeps_its_state(self):
+        nnx = libraries.imported("flax.nnx")
+        norm = nnx.BatchNorm(16, momentum=0.5, rngs=nnx.Rngs(0))
+        with jax.numpy_rank_promotion("allow"):
+            ops.reproducible(lambda norm, x: norm(x))(norm, X)
+        programs.assert_close(norm.mean[...], X.mean(0) / 2)
+
+
+def spectrum(x):
+    return abs(jnp.fft.rfft(x))
+
+
+class RefusalTest(parameterized.TestCase):
+    def test_what_cannot_be_fixed_is_named_with_its_line(self):
+        line = inspect.getsourcelines(spectrum)[1] + 1
+        with self.assertRaisesRegex(
+            ValueError, rf"(?s)`fft` at \S*reproducible.py:{line}.*'complex64'"
+        ):
+            ops.reproducible(lambda x: lax.map(spectrum, x))(X)
+        allowed = ops.reproducible(spectrum, allow=["fft", "complex64"])
+        programs.assert_close(allowed(X), spectrum(X))
+
+    @parameterized.parameters(
+        (lambda x: jnp.linalg.cholesky(x @ x.T), "cholesky"),
+        (lambda x: x.prod(), "reduce_prod"),
+        (lambda x: x * jax.random.normal(jax.random.key(0, impl="rbg")), "rbg"),
+        (lambda x: jax.pure_callback(np.sign, x, x), "pure_callback"),
+        (lambda x: (x.astype("f8") + 1).astype("f4"), "`add` with float64"),
+    )
+    def test_nothing_passes_silently(self, fn, name):
+        with jax.enable_x64("float64" in name), self.assertRaisesRegex(ValueError, name):
+            ops.reproducible(fn)(X)
+
+    def test_bad_names(self):
+        with self.assertRaisesRegex(TypeError, "allow takes names"):
+            ops.reproducible(spectrum, allow=[jnp.fft.rfft])
+
+    def test_a_trace_digest_follows_the_operations_and_not_their_spelling(self):
+        def digest(fn):
+            return ops.reproducible(fn).trace_digest(X)
+
+        self.assertEqual(
+            digest(lambda x: x * 3 + 1), digest(lambda x: 1.0 + jax.jit(lambda y: 3.0 * y)(x))
+        )
+        others = [lambda x: x * 3 + 1, lambda x: x * 3 + 2, lambda x: (x + 1) * 3, jnp.sin, jnp.cos]
+        others += [
+            lambda x: lax.map(jnp.sin, x),
+            lambda x: lax.map(jnp.cos, x),
+            lambda x: x @ W,
+            lambda x: x @ W.T,
+        ]
+        self.assertLen(set(map(digest, others)), len(others))
+
+
+if __name__ == "__main__":
+    absltest.main()
