@@ -150,12 +150,12 @@ ERF = Operator(
     exceptions=methods.FAST_EVERYWHERE
     | methods.fast_float32(_fast_erf, _fast_erf_edges)
     | {
-        methods.GPU_BFLOAT16: ShortFormula(
+        methods.BFLOAT16: ShortFormula(
             functools.partial(short_formulas.odd_polynomial, limit=2.25, slope=_AT_ZERO),
             6,
             slope=_AT_ZERO,
         ),
-        methods.GPU_FLOAT16: ShortFormula(
+        methods.FLOAT16: ShortFormula(
             functools.partial(short_formulas.odd_rational, limit=2.65, slope=None), 7
         ),
     },
