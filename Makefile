@@ -25,6 +25,7 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.cliffs
 	$(RUN) benchmarks.formulas
 	$(RUN) benchmarks.tuning
+	$(RUN) benchmarks.reproducing
 	$(RUN) benchmarks.audits
 
 accuracy: $(VENV)/ready

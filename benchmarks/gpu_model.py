@@ -26,8 +26,23 @@ def check_rounding(name, x):
         raise SystemExit(f"{name} cannot round correctly with {', '.join(sorted(set(found)))}")
 
 
+def check_reproducible(x):
+    """No step may approximate or flush, or be left for the assembler to contract."""
+
+    def steps(a, b):
+        return (
+            (a * b + a) / 3 + jnp.sqrt(a) / b + a**b + jnp.tanh(a).astype("bfloat16").astype("f4")
+        )
+
+    text = gpu_compiler.ptx(ops.reproducible(steps), x, x)
+    loose = r"\w[\w.]*\.(?:approx|full|ftz)[\w.]*|\b(?:mul|add|sub)\.f\d+|\bfma\.rn\.f32"
+    if found := re.findall(loose, text):
+        raise SystemExit(f"reproducible cannot fix its bits with {', '.join(sorted(set(found)))}")
+
+
 def measure_all():
     x = jax.ShapeDtypeStruct((2**22,), np.float32)
+    check_reproducible(x)
     for name in _table.ROUNDABLE:
         check_rounding(name, x)
     for dtype, (name, operator) in itertools.product(DTYPES, _table.OPERATORS.items()):

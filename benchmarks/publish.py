@@ -25,6 +25,7 @@ CPU_RUNS = {
     "cliffs": "cliffs --rounds=7",
     "formulas": "formulas --rounds=15",
     "tuning": "tuning --rounds=15",
+    "reproducing": "reproducing --rounds=9",
     "audits": "audits --rounds=5",
     NO_FMA: "operators --log2_sizes=20 --operators=cos,exp --rounds=5",
 }
@@ -36,6 +37,7 @@ GPU_RUNS = {
     "workloads": "workloads --size=10 --rounds=9",
     "costs": "costs --rounds=5",
     "formulas": "formulas --rounds=9",
+    "reproducing": "reproducing --rounds=9",
     "tuning": "tuning --size=10 --rounds=9",
     "float64": "operators --log2_sizes=26 --rounds=9 --dtypes=float64",
 }

@@ -170,6 +170,14 @@ def tuning_cells():
         yield from ((f"**{name}**", column, text) for name, text in summaries(gains.values()))
 
 
+def reproducing_cells():
+    for title, rows in reversed(load("reproducing").items()):
+        for row in rows:
+            yield row["label"], f"{title}, time", figure(row["cost"]["median"])
+            yield row["label"], f"{title}, memory", figure(row["memory"])
+            yield row["label"], f"{title}, compile", figure(row["compile_s"])
+
+
 def audit_cells():
     for title, rows in reversed(load("audits").items()):
         for row in rows:
@@ -303,6 +311,11 @@ def page():
         "Times faster under `stabilize` than the plain program, and than our operator typed in. "
         "A derivative is taken outside the wrapper.",
         pivot("formula", formula_cells()),
+        "## Reproducible programs",
+        "Time and memory under `reproducible`, as multiples of those under `jax.jit`, and the "
+        "seconds spent compiling. Memory counts arguments, results and temporaries. The products "
+        "without a size are as large as the first.",
+        pivot("program", reproducing_cells()),
         "## The cost of an audit",
         "Its time beyond compiling, and its peak memory, as multiples of the program's own; and "
         "the seconds that it spends compiling.",

@@ -19,7 +19,11 @@ def cases():
     yield "product, 8 × 768 × 3072", jnp.matmul, (a[:8], b)
     yield "product in bfloat16", jnp.matmul, (a.astype(jnp.bfloat16), b.astype(jnp.bfloat16))
     yield "product of small integers", jnp.matmul, (np.round(a / 2), np.round(b / 8))
-    yield "product that cancels to zero", jnp.matmul, (np.hstack([a, -a]), np.vstack([b, b]))
+    yield (
+        "product that cancels to zero",
+        jnp.matmul,
+        (np.hstack([a, -a])[:, ::2], np.vstack([b, b])[::2]),
+    )
     yield "row sums, 4096 × 1024", lambda x: x.sum(1), (normal(4096, 1024),)
     yield "row sums of zeros", lambda x: x.sum(1), (np.zeros((4096, 1024), np.float32),)
     yield "a * b + c", lambda a, b, c: a * b + c, (b, -b, 2 * b)

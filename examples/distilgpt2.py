@@ -33,7 +33,7 @@ def load():
     ]
     weights = {k: v for k, v in stored.items() if not k.startswith("h.")}
     weights["layers"] = {n: np.stack([stored[f"h.{i}.{n}"] for i in range(LAYERS)]) for n in names}
-    return tokenizers.Tokenizer.from_file(files[0]), jax.device_put(weights)
+    return tokenizers.Tokenizer.from_file(files[0]).compile(), jax.device_put(weights)
 
 
 def normalized(x, weights, name):

@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jax_ascend_ops as ops
 
-DIGEST = "unknown"
-TRACE_DIGEST = "unknown"
+DIGEST = "2cd348db1d02d17b"
+TRACE_DIGEST = "93f2a63643059d06"
 STEPS, BATCH, LENGTH, WIDTH, HEADS, WORDS = 3, 8, 12, 32, 2, 50
 SHAPES = {
     "words": (WORDS, WIDTH),
@@ -38,7 +38,8 @@ def log_softmax(x):
 
 def loss(weights, tokens, key):
     x = weights["words"][tokens[:, :-1]]
-    q, k, v = jnp.einsum("btd,sdhe->sbhte", normalized(x), weights["attention"])
+    heads = jnp.einsum("btd,sdhe->sbhte", normalized(x), weights["attention"])
+    q, k, v = heads[0], heads[1], heads[2]
     scores = jnp.einsum("bhte,bhue->bhtu", q, k) / 4
     shares = ops.exp(log_softmax(jnp.where(np.tri(LENGTH, dtype=bool), scores, -1e9)))
     x += jnp.einsum("bhtu,bhue->bthe", shares, v).reshape(x.shape) @ weights["mix"]

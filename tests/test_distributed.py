@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
+from examples import same_bits
 from jax_ascend_ops.tiling import Soc, plan
 
 CHIP = Soc("small", 3, 1024)
@@ -70,6 +71,7 @@ def run_process(port, process_id):
     assert (jax.device_count(), jax.local_device_count()) == (4, 2)
     check_on_all_devices(cos_with_soc)
     check_on_all_devices(cos_blockwise)
+    assert same_bits.digests()[0] == same_bits.DIGEST
     jax.distributed.shutdown()
 
 
@@ -108,7 +110,7 @@ class DistributedTest(parameterized.TestCase):
             self.addCleanup(process.kill)
             processes.append(process)
         for process in processes:
-            output, _ = process.communicate(timeout=240)
+            output, _ = process.communicate(timeout=600)
             self.assertEqual(process.returncode, 0, output)
 
 

@@ -37,9 +37,9 @@ def execute(page, blocks):
             exec(compile(block, page, "exec"), names)
 
 
-def run(module, *flags):
+def run(module, *flags, **variables):
     command = [sys.executable, "-m", module, *flags]
-    environment = os.environ | {"PYTHONUTF8": "1"}
+    environment = os.environ | {"PYTHONUTF8": "1"} | variables
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -77,7 +77,7 @@ class PageTest(parameterized.TestCase):
         self.assertEqual(read("README.md"), report.readme(), hint)
 
 
-class ProgramTest(absltest.TestCase):
+class ProgramTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -101,6 +101,12 @@ class ProgramTest(absltest.TestCase):
     def test_a_nan_loss_is_found_and_cured(self):
         output = run("examples.nan_loss", f"--output={self.folder / 'loss.png'}")
         self.assertRegex(output, r"(?s)is nan at step.*cancellation .* cured by.*the loss is 0\.0")
+
+    @parameterized.parameters(("1", ""), ("4", "--xla_cpu_max_isa=AVX"))
+    def test_a_transformer_trains_to_the_committed_bits(self, devices, flags):
+        """The second case has no fused multiply-add. `test_distributed` has two processes."""
+        output = run("examples.same_bits", JAX_NUM_CPU_DEVICES=devices, XLA_FLAGS=flags)
+        self.assertRegex(output, r"weights \w+: the same")
 
     def rows(self, module, *flags):
         run(module, "--rounds=1", f"--json={self.folder / 'rows.json'}", *flags)

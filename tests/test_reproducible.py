@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from fractions import Fraction
 
 import gmpy2
@@ -279,6 +280,14 @@ class CompositionTest(parameterized.TestCase):
             for wrapped in ops.reproducible(mapped(fn)), jax.jit(mapped(ops.reproducible(fn))):
                 got = wrapped(jax.device_put(x, P("i")), w)
                 assert_same_bits(got, [rounded(y, "float32") for y in wanted])
+
+    def test_it_lowers_for_a_gpu_with_every_product_in_float64(self):
+        def fn(w, x):
+            return jax.grad(loss)(w, x).cumsum(0), jnp.convolve(x[0], w[0])
+
+        text = support.exported_text(ops.reproducible(fn), "cuda", W, X)
+        products = re.findall(r"stablehlo\.(?:dot_general|convolution).*-> tensor<.*(f\d+)>", text)
+        self.assertEqual(set(products), {"f64"})
 
     def test_a_flax_model_keeps_its_state(self):
         nnx = libraries.imported("flax.nnx")

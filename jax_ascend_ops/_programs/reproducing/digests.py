@@ -1,5 +1,6 @@
 """A digest of the operations that a program's results depend on, which ignores their spelling."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -37,11 +38,20 @@ def _type(atom: jaxprs.Atom) -> Any:
 
 
 def of_program(closed: Any) -> str:
+    inputs = [_hashed(i, _type(var)) for i, var in enumerate(jaxprs.opened(closed).invars)]
+    return _hashed(*_of_outputs(closed, inputs))
+
+
+def _rows(x: jax.Array, axis: int) -> list[jax.Array]:
+    return [jax.lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
+
+
+def _of_outputs(closed: Any, inputs: Sequence[str]) -> list[str]:
     jaxpr = jaxprs.opened(closed)
     program = graph.flattened(jaxpr, lambda _: True, lambda _: False, rules=False)
     consts = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
     known = {var: _of_value(value, graph.type_of(var).dtype) for var, value in consts}
-    known |= {var: _hashed(i, _type(var)) for i, var in enumerate(jaxpr.invars)}
+    known |= zip(jaxpr.invars, inputs, strict=True)
 
     def digest(atom: jaxprs.Atom) -> str:
         if isinstance(atom, Literal):
@@ -50,7 +60,7 @@ def of_program(closed: Any) -> str:
 
     for eqn in program.live:
         known |= zip(eqn.outvars, _of_results(eqn, list(map(digest, eqn.invars))), strict=True)
-    return _hashed(*map(digest, program.results))
+    return list(map(digest, program.results))
 
 
 def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
@@ -58,11 +68,16 @@ def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
     same_type = list(map(_type, eqn.invars)) == list(map(_type, eqn.outvars))
     if name in _COPIES or (name == "convert_element_type" and same_type):
         return operands
+    if name == "unstack":  # Older releases take a slice for each row.
+        (x,), axis = eqn.invars, eqn.params["axis"]
+        rows = jax.make_jaxpr(functools.partial(_rows, axis=axis))(x.aval)
+        return _of_outputs(rows, operands)
     params = {
         key: value.function.name if key == "kernel" else str(value)
         for key, value in sorted(eqn.params.items())
         if value is not None and key not in _IGNORED.split() and not _holds_programs(value)
     }
+    params = {key: text for key, text in params.items() if (key, text) != ("num_streams", "1")}
     params = {} if eqn.primitive.name == "squeeze" else params
     inputs = sorted(operands) if name in _COMMUTATIVE else operands
     whole = _hashed(name, params, inputs, [of_program(body) for body in _bodies(eqn)])

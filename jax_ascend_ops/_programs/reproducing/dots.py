@@ -29,22 +29,26 @@ class _Operand:
     def __init__(self, x: Array, summed: Sequence[int], batch: Sequence[int], start: int) -> None:
         free = [axis for axis in range(x.ndim) if axis not in (*summed, *batch)]
         self.places = [*range(len(batch)), *range(start, start + len(free))]
-        self.rows = x.transpose([*batch, *free, *summed])
+        self._x, self._kept, self._summed = x, [*batch, *free], summed
 
     def norms(self, shape: Sequence[int]) -> Array:
-        squares = jnp.sum(steps.wide(self.rows) ** 2, range(len(self.places), self.rows.ndim))
-        return lax.broadcast_in_dim(lax.sqrt(squares), shape, self.places)
+        squares = jnp.sum(steps.wide(self._x) ** 2, self._summed)
+        order = [*map(sorted(self._kept).index, self._kept)]
+        return lax.broadcast_in_dim(lax.sqrt(squares).transpose(order), shape, self.places)
 
     def at(self, indices: Sequence[Array]) -> Array:
         """The rows behind these elements of the result."""
+        rows = self._x.transpose([*self._kept, *self._summed])
         if not self.places:
-            return self.rows.reshape(1, -1)
-        rows = self.rows.at[tuple(indices[i] for i in self.places)].get(mode="promise_in_bounds")
+            return rows.reshape(1, -1)
+        rows = rows.at[tuple(indices[i] for i in self.places)].get(mode="promise_in_bounds")
         return rows.reshape(len(rows), -1)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def dot(a: Array, b: Array, dimensions: Any, dtype: Any) -> Array:
+    """For operands that have no subnormals."""
+
     def multiply(a: Array, b: Array) -> Array:
         return lax.dot_general(steps.wide(a), steps.wide(b), dimensions)
 
@@ -62,7 +66,9 @@ def dot(a: Array, b: Array, dimensions: Any, dtype: Any) -> Array:
         indices = jnp.unravel_index(elements, rough.shape) if rough.ndim else ()
         products = steps.wide(left.at(indices)) * steps.wide(right.at(indices))
         precision = sum(jnp.finfo(x.dtype).nmant + 1 for x in (a, b))
-        return finished(limbs.linear(lambda x: x.sum(1), [products], length, precision))
+        return finished(
+            limbs.linear(functools.partial(limbs.along, [1]), [products], length, precision)
+        )
 
     if rough.size == 1 or rough.size * length <= _SMALL:
         return exactly(jnp.arange(rough.size)).reshape(rough.shape)
@@ -90,4 +96,5 @@ def dot(a: Array, b: Array, dimensions: Any, dtype: Any) -> Array:
     def all_at_once() -> Array:
         return jnp.where(doubtful, finished(limbs.bilinear(multiply, a, b, length)), lower)
 
-    return lax.cond(counts[-1] <= _MOST_REPAIRS * rough.size, one_by_one, all_at_once)
+    route = (counts[-1] > 0).astype(np.int32) + (counts[-1] > _MOST_REPAIRS * rough.size)
+    return lax.switch(route, [lambda: lower, one_by_one, all_at_once])

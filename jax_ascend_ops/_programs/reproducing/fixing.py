@@ -55,8 +55,13 @@ def _step(program: Graph, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
         x = lax.convert_element_type(read(atom), graph.type_of(atom).dtype)
         source = program.source.get(atom) if isinstance(atom, Var) else None
         clean = source is not None and kind_of(source) in _FLUSHING
-        keeps = eqn.primitive.name in ("bitcast_convert_type", "scatter")
-        return steps.flushed(x) if is_float(x.dtype) and not (clean or keeps) else x
+        # A sum flushes its terms as it reads them.
+        keeps = (
+            eqn.primitive.name in ("bitcast_convert_type", "scatter") or kind_of(eqn) is Kind.SUM
+        )
+        if clean or keeps or not is_float(x.dtype):
+            return x
+        return steps.flushed(x)
 
     with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
         results = _results(program, eqn, list(map(operand, eqn.invars)))
@@ -89,8 +94,8 @@ def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
     terms, params = [x for x in operands if is_float(x.dtype)], eqn.params
 
     def add(*parts: Array) -> Array:
-        if eqn.primitive.name == "ascend_sum":
-            return parts[0].sum(params["axes"])
+        if eqn.primitive.name in ("ascend_sum", "reduce_sum") and not params.get("out_sharding"):
+            return limbs.along(params["axes"], *parts)
         rest = iter(parts)
         return widening.run(eqn, [next(rest) if is_float(x.dtype) else x for x in operands])[0]
 
@@ -165,13 +170,17 @@ def _scatter(eqn: JaxprEqn, base: Array, indices: Array, updates: Array) -> Sequ
 
 
 def _pooling_slope(eqn: JaxprEqn, source: Array, x: Array) -> Sequence[Array]:
-    """Overlapping windows may pick one element, whose cotangents are then summed."""
+    """Overlapping windows may pick one element, whose cotangents are then summed.
+
+    The limbs are short enough for float32, as jax 0.10 cannot lower this in float64 with x64 off.
+    """
 
     def add(part: Array) -> Array:
-        return widening.run(eqn, [part, steps.wide(x)])[0]
+        return steps.wide(jaxprs.bind(eqn, [each.astype(np.float32) for each in (part, x)])[0])
 
     most, precision = math.prod(eqn.params["window_dimensions"]), jnp.finfo(x.dtype).nmant + 1
-    return [steps.one_zero(steps.rounded(limbs.linear(add, [source], most, precision), x.dtype))]
+    total = limbs.linear(add, [source], most, precision, exact_bits=24)
+    return [steps.one_zero(steps.rounded(total, x.dtype))]
 
 
 _SPECIAL: dict[str, Any] = {

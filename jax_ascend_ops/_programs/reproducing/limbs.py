@@ -9,18 +9,18 @@ take two limbs, and float32's whole range about eight.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._core import sums
 from jax_ascend_ops._programs.reproducing import steps
-
-_FAR = 2000  # Beyond every exponent.
 
 
 class Span(NamedTuple):
-    """Every finite term is a multiple of 2^low, and is below 2^high in size."""
+    """Every finite term is a multiple of 2^low, and is below half of 2^high in size."""
 
     low: Array
     high: Array
@@ -36,14 +36,24 @@ def span_of(terms: Sequence[Array], precision: int, axis_names: Sequence[Any] = 
     for x in terms:
         x = x if x.dtype.itemsize >= 4 else x.astype(np.float32)
         limits = jnp.finfo(x.dtype)
-        field = (compiler.words(x) << 1 >> limits.nmant + 1).astype(np.int32)
-        exponent, special = field - (limits.maxexp - 2), field == 2 * limits.maxexp - 1
-        counted = (field != 0) & ~special
-        parts = jnp.where(counted, -exponent, -_FAR), jnp.where(counted, exponent, -_FAR), special
-        extremes.append(jnp.stack([part.astype(np.int32).max(initial=-_FAR) for part in parts]))
+        fields = (compiler.words(x) << 1 >> limits.nmant + 1).astype(np.int32)
+        special, bias = 2 * limits.maxexp - 1, limits.maxexp - 2
+        largest, negated = _maxima(fields, -jnp.where(fields == 0, special, fields), -special)
+        extremes.append(
+            jnp.stack([largest - bias, negated + bias, (largest == special).astype(np.int32)])
+        )
     found = jnp.stack(extremes).max(0)
-    negated_low, high, special = lax.pmax(found, axis_names) if axis_names else found
-    return Span(jnp.minimum(-negated_low, jnp.maximum(high, 0)) - precision, high, special <= 0)
+    high, negated_low, special = lax.pmax(found, tuple(axis_names)) if axis_names else found
+    high = jnp.minimum(high, 256)  # Only an infinity is beyond the product of two float32.
+    return Span(jnp.minimum(-negated_low, jnp.maximum(high, 0)) - precision, high + 1, special == 0)
+
+
+def _maxima(a: Array, b: Array, lowest: int) -> tuple[Array, Array]:
+    """From one loop along the rows. XLA's CPU would store the operand of a lone maximum."""
+    if a.ndim and not any(jax.typeof(a).sharding.spec):
+        start = (np.int32(lowest),) * 2
+        a, b = lax.reduce((a, b), start, lambda x, y: tuple(map(lax.max, x, y)), [a.ndim - 1])
+    return a.max(initial=lowest), b.max(initial=lowest)
 
 
 def _power_of_two(exponent: Array) -> Array:
@@ -51,10 +61,24 @@ def _power_of_two(exponent: Array) -> Array:
 
 
 def limb(x: Array, place: Array, width: int) -> Array:
-    """The bits of each finite term from 2^place up, as a whole number with the term's sign."""
-    upper = lax.floor(abs(steps.wide(x)) * _power_of_two(-place))
-    bits = upper - lax.floor(upper * 2.0**-width) * 2.0**width
-    return jnp.where(jnp.isfinite(x), jnp.where(x < 0, -bits, bits), 0)
+    """Each term's digit at 2^place: a whole number, of either sign, of at most half of 2^width."""
+    # No place is so high. The test keeps XLA from storing a float64 copy ahead of the loop.
+    x = jnp.where(place > 2000, 0, x)
+    scaled = steps.wide(steps.flushed(x)) * _power_of_two(-place)
+    return _nearest(scaled) - _nearest(scaled * 2.0**-width) * 2.0**width
+
+
+def _nearest(x: Array) -> Array:
+    return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+
+
+def along(axes: Sequence[int], x: Array) -> Array:
+    """A plain sum, whose terms are not stored."""
+    return (
+        x.sum(axes)
+        if any(jax.typeof(x).sharding.spec) or not axes
+        else sums.in_loop(x, axes, False)
+    )
 
 
 def joined(sum_at: Callable[[Array], Array], count: Array, width: int, low: Array) -> Array:
@@ -62,7 +86,7 @@ def joined(sum_at: Callable[[Array], Array], count: Array, width: int, low: Arra
 
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         total = sum_at(k) + state[0]
-        carry = lax.round(total * 2.0**-width, lax.RoundingMethod.TO_NEAREST_EVEN)
+        carry = _nearest(total * 2.0**-width)
         return carry, steps.sum_to_odd(total - carry * 2.0**width, state[1] * 2.0**-width)
 
     zeros = jnp.zeros_like(sum_at(count * 0))  # Only its type is used.
@@ -85,20 +109,26 @@ def linear(
     most: int,
     precision: int,
     axis_names: Sequence[Any] = (),
+    exact_bits: int = 53,
 ) -> Array:
-    """`add(*terms)` in float64, rounded to odd. No result sums more than `most` terms."""
-    span, width = span_of(terms, precision, axis_names), 52 - most.bit_length()
+    """`add(*terms)` in float64, rounded to odd.
+
+    No result sums more than `most` terms, which have `precision` bits. `add` must be exact on whole
+    numbers of `exact_bits`.
+    """
+    span, width = span_of(terms, precision, axis_names), exact_bits - 1 - most.bit_length()
 
     def sum_at(k: Array) -> Array:
         return add(*(limb(x, span.low + k * width, width) for x in terms))
 
     exact = joined(sum_at, span.limbs(width), width, span.low)
-    return with_specials(exact, span.all_finite, lambda: add(*map(steps.wide, terms)))
+    specials = (jnp.where(jnp.isfinite(x), 0, steps.wide(x)) for x in terms)
+    return with_specials(exact, span.all_finite, lambda: add(*specials))
 
 
 def bilinear(multiply: Callable[[Array, Array], Array], a: Array, b: Array, most: int) -> Array:
     """The same for sums of products, with one `multiply` for each two limbs."""
-    width = (47 - most.bit_length()) // 2  # This leaves room for 32 pairs at one place.
+    width = (48 - most.bit_length()) // 2  # This leaves room for 32 pairs at one place.
     first, second = (span_of([x], jnp.finfo(x.dtype).nmant + 1) for x in (a, b))
     m, n = first.limbs(width), second.limbs(width)
 
