@@ -37,10 +37,10 @@ def span_of(terms: Sequence[Array], precision: int, axis_names: Sequence[Any] = 
         x = x if x.dtype.itemsize >= 4 else x.astype(np.float32)
         limits = jnp.finfo(x.dtype)
         fields = (compiler.words(x) << 1 >> limits.nmant + 1).astype(np.int32)
-        special, bias = 2 * limits.maxexp - 1, limits.maxexp - 2
-        largest, negated = _maxima(fields, -jnp.where(fields == 0, special, fields), -special)
+        top, bias = 2 * limits.maxexp - 1, limits.maxexp - 2
+        largest, negated = _maxima(fields, -jnp.where(fields == 0, top, fields), -top)
         extremes.append(
-            jnp.stack([largest - bias, negated + bias, (largest == special).astype(np.int32)])
+            jnp.stack([largest - bias, negated + bias, (largest == top).astype(np.int32)])
         )
     found = jnp.stack(extremes).max(0)
     high, negated_low, special = lax.pmax(found, tuple(axis_names)) if axis_names else found
