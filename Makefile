@@ -1,17 +1,22 @@
 # Every target sets up its own virtual environment. Python 3.11 or later is all it needs.
-PYTHON ?= python3
+# By default it is the newest on this machine, which allows the newest jax.
+PYTHON ?= $(shell python3 tools/newest_python.py)
 VENV ?= .venv
 PINS ?=
 RELEASES ?=
 RUN = $(VENV)/bin/python -m
+PYTEST = $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint benchmark accuracy releases tables wheel
+.PHONY: demo test test-slow lint benchmark accuracy releases tables wheel
 
 demo: $(VENV)/ready
 	@$(RUN) examples.demo
 
 test: $(VENV)/ready
-	$(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/ready
+	$(PYTEST) -m slow
 
 lint: $(VENV)/ready
 	$(RUN) ruff check .

@@ -1,4 +1,4 @@
-"""Measures this jax version and device for docs/performance.md: python -m benchmarks.publish."""
+"""Measures this jax version and device for the docs: python -m benchmarks.publish."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Turns the published measurements into the tables and the chart of docs/performance.md."""
+"""Turns the published measurements into the tables and charts of the docs and the README."""
 
 import functools
 import json
@@ -16,7 +16,8 @@ from tools import proof_records, proof_report
 from tools.markdown import regenerated, regenerated_within, table
 
 DATA = pathlib.Path(__file__).resolve().parents[1] / "docs" / "performance"
-PAGE, CHART = DATA.with_suffix(".md"), DATA.with_suffix(".png")
+ADVICE, PAGE = DATA.with_suffix(".md"), DATA.with_name("benchmarks.md")
+CHART, GAINS = DATA.with_name("benchmarks.png"), DATA.with_suffix(".png")
 MARKER = "<!-- Everything below is written by `python -m benchmarks.publish`. -->"
 MODES = {"high_precision": "default", "high_performance": "fast", "portable": "portable"}
 HEADLINES = ("cos", "tan", "tanh", "exp", "softplus", "atan2", "lgamma", "remainder")
@@ -267,6 +268,15 @@ def program_headline_cells():
 
 def readme():
     blocks = [
+        f"Times faster than `jax.jit`, on {len(next(iter(tuned_gains().values())))} programs. "
+        + machines(),
+        pivot("", (cell for cell in program_headline_cells() if "tune" in cell[0])),
+    ]
+    return regenerated_within(README, README_MARKER, blocks)
+
+
+def advice():
+    blocks = [
         f"Times faster than `jnp`. {machines()} In 16 bits, correctly rounded:",
         pivot("", narrow_cells("16-bit", NARROW_HEADLINES)),
         "In float32:",
@@ -275,11 +285,11 @@ def readme():
         "made of sines and other everyday functions:",
         pivot("", program_headline_cells()),
     ]
-    return regenerated_within(README, README_MARKER, blocks)
+    return regenerated_within(ADVICE, README_MARKER, blocks)
 
 
 def page():
-    """docs/performance.md as it should be: its own introduction, then the generated part."""
+    """docs/benchmarks.md as it should be: its own introduction, then the generated part."""
     blocks = [
         machines(),
         "## What a swap buys",
@@ -343,25 +353,33 @@ def page():
     return regenerated(PAGE, MARKER, blocks)
 
 
-def draw():
-    gains = workload_gains()
-    chart = matplotlib.figure.Figure(figsize=(9, 11), layout="constrained")
+def draw(path, gains, peer, inches):
+    """A bar for each program and column, on a logarithmic scale."""
+    chart = matplotlib.figure.Figure(figsize=inches, layout="constrained")
     axes, height = chart.subplots(), 0.8 / len(gains)
     for i, (column, values) in enumerate(gains.items()):
         places = np.arange(len(values)) + (i + 0.5) * height - 0.4
         color = matplotlib.colormaps["tab20"](i)
         axes.barh(places, np.log2(list(values.values())), height, label=column, color=color)
-    axes.set_yticks(range(len(values)), list(values))
+    axes.set_yticks(range(len(values)), [name.replace("`", "") for name in values])
     powers = range(math.ceil(axes.get_xlim()[0]), math.floor(axes.get_xlim()[1]) + 1)
     axes.set_xticks(powers, [f"{2.0**power:g}" for power in powers])
-    axes.set(xlabel="times faster than jnp", ylim=(len(values) - 0.5, -0.5))
+    axes.set(xlabel=f"times faster than {peer}", ylim=(len(values) - 0.5, -0.5))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.grid(axis="x", alpha=0.3)
     chart.legend(loc="outside upper center", ncols=3)
-    chart.savefig(CHART, dpi=90, metadata={"Software": None})
+    chart.savefig(path, dpi=90, metadata={"Software": None})
 
 
 def write():
     PAGE.write_text(page(), encoding="utf-8")
     README.write_text(readme(), encoding="utf-8")
-    draw()
+    ADVICE.write_text(advice(), encoding="utf-8")
+    draw(CHART, workload_gains(), "jnp", (9, 11))
+    (first, default), (second, fast), *_ = tuned_gains().items()
+    order = sorted(default, key=default.get, reverse=True)
+    newest = {
+        f"ops.tune, {title}": {name: found[name] for name in order}
+        for title, found in ((first, default), (second, fast))
+    }
+    draw(GAINS, newest, "jax.jit", (8, 7))

@@ -1,6 +1,10 @@
-"""Four operators on real input, under jit, vmap and grad, beside jnp: `make demo`."""
+"""What the README claims, shown on this machine: `make demo`."""
 
 import functools
+import math
+import subprocess
+import sys
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +16,31 @@ from jax_ascend_ops import testing
 
 SIZE = 2**20
 RNG = np.random.default_rng(0)
+
+# An expression in plain JAX, what to type in its place, and the exact value.
+WRONG_ANSWERS = [
+    ("jnp.log(1 + jnp.exp(100.0))", "ops.softplus(100.0)", 100),
+    (
+        "jax.nn.gelu(-6.0)",
+        "ops.gelu(-6.0)",
+        -6 / (1 + math.exp(math.sqrt(8 / math.pi) * (6 + 0.044715 * 6**3))),
+    ),
+    ("jax.grad(jnp.tanh)(10.0)", "jax.grad(ops.tanh)(10.0)", math.cosh(10) ** -2),
+    (
+        "jax.nn.log_softmax(jnp.array([17.0, 0]))[0]",
+        "ops.stabilize(jax.nn.log_softmax)(jnp.array([17.0, 0]))[0]",
+        -math.log1p(math.exp(-17)),
+    ),
+    (
+        "jnp.sum(jnp.array([1e30, 1, -1e30]))",
+        "ops.reproducible(jnp.sum)(jnp.array([1e30, 1, -1e30]))",
+        1,
+    ),
+]
+
+
+def answer(expression):
+    return f"{float(eval(expression, {'jax': jax, 'jnp': jnp, 'ops': ops})):.3g}"
 
 
 def compare(label, ours, theirs, x, exact):
@@ -33,8 +62,46 @@ def slope(function):
     return jax.vmap(jax.grad(function))
 
 
-def main():
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+def right_answers():
+    for plain, cure, exact in WRONG_ANSWERS:
+        print(f"{plain:46}{answer(plain):>6}   ours {answer(cure):10} exact {exact:.3g}")
+
+    def loss(logits):
+        return -jnp.log(1 - jax.nn.sigmoid(logits)).mean()
+
+    print(f"\n{ops.audit(loss, np.float32([-3, 0.5, 20]))}")
+
+
+def speed():
+    def gate(a, b):
+        return jax.nn.gelu(a) * b
+
+    a = RNG.normal(size=SIZE).astype(jnp.bfloat16)
+    print(f"ops.tune of gelu(a) * b in bfloat16: {ops.tune(gate, a, a).report}")
+
+
+def same_bits():
+    x, weights = (RNG.normal(size=shape).astype(np.float32) for shape in ((64, 512), (512, 512)))
+    print("The results that differ between a row alone and the same row in a batch:")
+    for wrapper in jax.jit, ops.reproducible:
+        model = wrapper(lambda x: jnp.tanh(x @ weights / 20))
+        print(f"  {wrapper.__name__:14}{np.mean(model(x)[0] != model(x[0])):4.0%}")
+
+
+def ascend_kernel():
+    with tempfile.TemporaryDirectory() as folder:
+
+        def command(arguments):
+            print(f"$ jax-ascend-ops {arguments}", flush=True)
+            subprocess.run([sys.executable, "-m", "jax_ascend_ops", *arguments.split()], cwd=folder)
+
+        x = np.linspace(-10, 10, 100_003, dtype=np.float32)
+        np.save(f"{folder}/x.npy", x)
+        np.save(f"{folder}/y.npy", np.where(np.arange(x.size) < 100_000, np.cos(x), 0))
+        command("check cos x.npy y.npy --soc=Ascend910B1")
+
+
+def operators():
     print(f"{'':48}{'error in ULP':>14}{'times faster':>15}\n{'':48}{'ours':>7}{'jnp':>7}")
 
     frequencies = (10000.0 ** -np.linspace(0, 1, 64, endpoint=False)).astype(np.float32)
@@ -51,11 +118,26 @@ def main():
 
     x = np.linspace(-1, 1, SIZE, dtype=np.float32) * np.float32(89.41598)
     compare("cosh, to the edge of overflow", ops.cosh, jnp.cosh, x, np.cosh(x.astype(float)))
-    compare("  its grad", slope(ops.cosh), slope(jnp.cosh), x, np.sinh(x.astype(float)))
     compare("trunc", ops.trunc, jnp.trunc, x, np.trunc(x))
 
     n = RNG.integers(-(2**31), 2**31, SIZE, dtype=np.int32)
     compare("square of int32, wrapping", ops.square, jnp.square, n, n * n)
+
+
+def main():
+    print(
+        f"jax {jax.__version__}, Python {sys.version.split()[0]}, on {jax.devices()[0].device_kind}"
+    )
+    parts = {
+        "Right values and gradients": right_answers,
+        "Speed": speed,
+        "Single operators": operators,
+        "The same bits": same_bits,
+        "An Ascend kernel that drops its last three elements": ascend_kernel,
+    }
+    for title, part in parts.items():
+        print(f"\n== {title}\n", flush=True)
+        part()
 
 
 if __name__ == "__main__":

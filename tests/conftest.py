@@ -1,7 +1,30 @@
 """Every test sees eight host devices and runs under strict promotion."""
 
 import jax
+import pytest
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# `make test` leaves these to `make test-slow`, so as to need under ten minutes of CPU time.
+SLOW = (
+    "test_audit.py::AuditTest::test_a_sound_program",
+    "test_audit.py::AuditTest::test_two_causes",
+    "test_cli_signals.py",
+    "test_debugging.py::LeakTest",
+    "test_derivatives.py::FirstDerivativeTest",
+    "test_differential.py",
+    "test_distributed.py::DistributedTest::test_two_processes",
+    "test_manual.py::ProgramTest",
+    "test_reproducible.py::CompositionTest",
+    "test_reproducible.py::StepTest::test_every_operator",
+    "test_transformations.py::ExportTest",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)

@@ -12,9 +12,11 @@ import jax
 from absl.testing import absltest, parameterized
 
 from benchmarks import report
+from examples import demo
 from jax_ascend_ops import _table
 from jax_ascend_ops._programs.formulas import catalog
 from tests import libraries
+from tools import api_reference
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [str(p.relative_to(ROOT)) for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
@@ -63,9 +65,39 @@ class PageTest(parameterized.TestCase):
         targets = re.findall(r"\]\((?!http)([^)#]+)", read(page))
         self.assertEmpty([t for t in targets if not ((ROOT / page).parent / t).exists()])
 
-    @parameterized.parameters("README.md", "docs/operators.md", "docs/performance.md")
+    @parameterized.parameters("README.md", "docs/operators.md", "docs/benchmarks.md")
     def test_every_operator_is_named(self, page):
         self.assertEmpty([name for name in _table.OPERATORS if f"`{name}`" not in read(page)])
+
+    @parameterized.parameters(*PAGES)
+    def test_links_lead_to_headings_that_exist(self, page):
+        def anchors(target):
+            text = (
+                ((ROOT / page).parent / target).read_text(encoding="utf-8")
+                if target
+                else read(page)
+            )
+            titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+        links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", read(page))
+        self.assertEmpty([link for link in links if link[1] not in anchors(link[0])])
+
+    def test_the_api_reference_is_what_the_docstrings_give(self):
+        self.assertEqual(
+            read("docs/api.md"), api_reference.page(), "run python -m tools.api_reference"
+        )
+
+    def test_the_front_pages_answers_are_true(self):
+        rows = re.findall(
+            r"^\| `(.*?)` \| (\S+) \| `(.*?)` \| (\S+) \|$", read("README.md"), re.MULTILINE
+        )
+        self.assertEqual(
+            [(row[0], row[2]) for row in rows], [case[:2] for case in demo.WRONG_ANSWERS]
+        )
+        for (plain, theirs, cure, ours), (*_, exact) in zip(rows, demo.WRONG_ANSWERS, strict=True):
+            self.assertEqual((demo.answer(plain), demo.answer(cure)), (theirs, ours))
+            self.assertAlmostEqual(float(ours) / exact, 1, delta=5e-3)
 
     def test_every_rule_is_in_the_table_of_formulas(self):
         page = read("docs/stability.md")
@@ -73,7 +105,8 @@ class PageTest(parameterized.TestCase):
 
     def test_the_performance_page_is_what_its_data_give(self):
         hint = "run python -m benchmarks.publish --render_only"
-        self.assertEqual(read("docs/performance.md"), report.page(), hint)
+        self.assertEqual(read("docs/benchmarks.md"), report.page(), hint)
+        self.assertEqual(read("docs/performance.md"), report.advice(), hint)
         self.assertEqual(read("README.md"), report.readme(), hint)
 
 
@@ -83,9 +116,11 @@ class ProgramTest(parameterized.TestCase):
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     def test_demo(self):
-        errors = re.findall(r"^.{48} *(\d\.\d\d|exact) ", run("examples.demo"), re.MULTILINE)
-        self.assertLen(errors, 8)
+        output = run("examples.demo")
+        errors = re.findall(r"^.{48} *(\d\.\d\d|exact) ", output, re.MULTILINE)
+        self.assertLen(errors, 7)
         self.assertLessEqual(max(float(e) for e in errors if e != "exact"), 1)
+        self.assertRegex(output, r"(?s)cured by stabilize.*no search.*reproducible +0%.*FAILED")
 
     def test_siren_learns(self):
         output = run("examples.siren", "--steps=100", f"--output={self.folder / 'fit.png'}")
