@@ -97,7 +97,7 @@ def ascend_kernel():
 
         x = np.linspace(-10, 10, 100_003, dtype=np.float32)
         np.save(f"{folder}/x.npy", x)
-        np.save(f"{folder}/y.npy", np.where(np.arange(x.size) < 100_000, np.cos(x), 0))
+        np.save(f"{folder}/y.npy", np.where(np.arange(x.size) < 100_000, ops.cos(x), 0))
         command("check cos x.npy y.npy --soc=Ascend910B1")
 
 

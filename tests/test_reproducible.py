@@ -133,6 +133,19 @@ class SumTest(parameterized.TestCase):
         got = ops.reproducible(lambda x, taps: jnp.convolve(x, taps, "valid"))(x, taps)
         assert_same_bits(got, rounded(np.array(wanted), "float32"))
 
+    def test_a_narrow_total_is_rounded_once_whatever_else_reads_it(self):
+        def sums(x):
+            wide = x.astype("f4").sum()
+            return x.sum(where=x > 0), lax.stop_gradient(wide).astype(x.dtype), wide
+
+        x = jnp.bfloat16([1, 2.0**-8, 2.0**-40])
+        self.assertEqual(ops.reproducible(sums)(x), (1 + 2.0**-7, 1 + 2.0**-7, 1 + 2.0**-8))
+
+    def test_a_product_with_integers(self):
+        mask, x = np.int8([[1, 1, 1]]), np.float32([[1e30], [1], [-1e30]])
+        with jax.numpy_dtype_promotion("standard"):
+            self.assertEqual(ops.reproducible(jnp.matmul)(mask, x), 1)
+
     def test_nothing_to_sum(self):
         got = ops.reproducible(lambda x: (x.sum(0), x.T @ x, x @ x.T))(np.zeros((0, 2), "f4"))
         assert_same_bits(got, [np.zeros(shape, "f4") for shape in [2, (2, 2), (0, 0)]])
@@ -198,6 +211,23 @@ class StepTest(parameterized.TestCase):
             np.testing.assert_allclose(
                 np.float64(y), exact, float(jnp.finfo(dtype).eps), err_msg=name
             )
+
+    def test_the_order_of_a_nan_does_not_depend_on_who_made_it(self):
+        fn, x = ops.reproducible(lambda a: lax.top_k(a / a, 1)[1]), np.float32([0, 1, 2])
+        assert_same_bits(fn(x), jax.jit(lambda: fn(x))())
+
+    def test_a_long_integer_is_rounded_once(self):
+        with jax.enable_x64(True):
+            got = ops.reproducible(lambda n: n.astype("f4"))(np.array(2**60 + 2**36 + 1))
+        self.assertEqual(float(got), 2**60 + 2**37)
+
+    def test_a_remainder_is_flushed(self):
+        tiny = np.float32([2.0**-126])
+        assert_same_bits(ops.reproducible(lax.rem)(tiny * 1.5, tiny), np.float32([0]))
+
+    def test_a_function_that_jax_makes_of_a_polynomial(self):
+        x = np.float32([1e-3, 0.03, 0.3])
+        np.testing.assert_allclose(ops.reproducible(jnp.sinc)(x), np.sinc(np.float64(x)), 3e-7)
 
     def test_the_last_of_two_updates_wins(self):
         got = ops.reproducible(lambda x: x.at[jnp.array([1, 0, 1])].set(x + 10))(
@@ -314,6 +344,8 @@ class RefusalTest(parameterized.TestCase):
     @parameterized.parameters(
         (lambda x: jnp.linalg.cholesky(x @ x.T), "cholesky"),
         (lambda x: x.prod(), "reduce_prod"),
+        (lambda x: x.at[jnp.array([0, 2])].apply(jnp.tanh), "scatter"),
+        (lambda x: lax.dot(x, x.T, preferred_element_type=np.int32), "dot_general"),
         (lambda x: x * jax.random.normal(jax.random.key(0, impl="rbg")), "rbg"),
         (lambda x: jax.pure_callback(np.sign, x, x), "pure_callback"),
         (lambda x: (x.astype("f8") + 1).astype("f4"), "`add` with float64"),

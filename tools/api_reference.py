@@ -14,7 +14,7 @@ PAGE = pathlib.Path(__file__).resolve().parents[1] / "docs" / "api.md"
 _INTRODUCTION = """# API reference
 
 This page is written from the docstrings by `python -m tools.api_reference`. `ops` is
-`jax_ascend_ops`. Every name that is not listed here is private."""
+`jax_ascend_ops`. A module or a name that begins with an underscore is private."""
 
 
 def _signature(function):

@@ -38,7 +38,7 @@ class Tuning:
         gain = f"{self.gain:.2f} times faster than the plain program."
         calls = str(self.calls).replace(f"left: {policy.NOT_NAMED}", "stays JAX's")
         outcomes = {
-            code: f"rejected, as {found}:" if isinstance(found, str) else f"{found:.2f}"
+            code: f"rejected, as {found}:" if isinstance(found, str) else f"{found:5.2f}"
             for code, found in self.trials.items()
         }
         return "\n".join(

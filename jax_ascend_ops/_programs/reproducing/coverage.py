@@ -49,6 +49,7 @@ _KINDS = (
     | dict.fromkeys(steps.ARITHMETIC, Kind.ARITHMETIC)
     | {name: kind for kind, names in _NAMES.items() for name in names.split()}
 )
+_PRODUCTS = "dot_general", "conv_general_dilated"
 SERVED = "float32", "bfloat16", "float16"
 # Steps on integers whose results the device, or code outside JAX, chooses.
 _UNFIXED = frozenset(
@@ -66,8 +67,10 @@ def _cause(eqn: JaxprEqn, kind: Kind | None) -> str | None:
     name, floats = eqn.primitive.name, _float_types(eqn)
     if name.startswith("random_") and any("rbg" in str(x.aval) for x in eqn.invars):
         return "rbg"
-    if name in _UNFIXED or (kind is None and floats):
+    if name in _UNFIXED or (kind is None and graph.holds(eqn, lambda e: bool(_float_types(e)))):
         return graph.title(eqn)
+    if name in _PRODUCTS and floats and not widening.is_float(graph.type_of(eqn.outvars[0]).dtype):
+        return name
     casts = name == "convert_element_type" and all(jnp.finfo(t).dtype == t for t in floats)
     served = (*SERVED, "float64") if casts else SERVED
     if kind not in (Kind.UNCHANGED, Kind.ENTERED) and (
@@ -80,6 +83,8 @@ def _cause(eqn: JaxprEqn, kind: Kind | None) -> str | None:
 def _kind(eqn: JaxprEqn) -> Kind | None:
     if graph.is_call(eqn) or graph.is_high_level(eqn):
         return Kind.ENTERED
+    if eqn.primitive.name == "scatter" and any(graph.bodies(eqn)):  # It is `x.at[i].apply`.
+        return None
     return Kind.FUNCTION if eqn.primitive in OPERATORS else _KINDS.get(eqn.primitive.name)
 
 
@@ -109,13 +114,14 @@ def check(jaxpr: Jaxpr, allowed: Collection[str]) -> None:
     lines, causes = {}, {}
     for cause, eqn, traceback in _refused(jaxpr):
         if cause not in allowed and graph.title(eqn) not in allowed:
-            file, line = source_lines.line_of(traceback) or ("an unknown line", "")
+            found = source_lines.line_of(traceback)
             step = f"`{graph.title(eqn)}`" + f" with {cause}" * (cause != graph.title(eqn))
-            lines[f"  {step} at {os.path.relpath(file) if line else file}:{line}"] = causes[
-                cause
-            ] = True
+            where = f" at {os.path.relpath(found[0])}:{found[1]}" if found else ""
+            lines[f"  {step}{where}"] = causes[cause] = True
     if lines:
         raise ValueError(
             "reproducible cannot fix the last bits of:\n" + "\n".join(list(lines)[:10]) + "\n"
             f"Compute these outside, or pass allow={list(causes)} to let them vary."
+            + " With x64 on, a Python float may be the cause."
+            * ("float64" in causes)
         )

@@ -12,8 +12,8 @@ from jax.extend.core import JaxprEqn, Literal
 from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._programs import graph
 
-_COPIES = frozenset({"copy", "name", "optimization_barrier", "pvary", "reshard", "stage"})
-_COPIES |= {"sharding_constraint", "stop_gradient"}
+COPIES = frozenset({"copy", "name", "optimization_barrier", "pvary", "reshard", "stage"})
+COPIES |= {"sharding_constraint", "stop_gradient"}
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
 _SAME = {"add_any": "add", "ascend_sum": "reduce_sum", "squeeze": "reshape"}
 # Parameters that change no value here, or that only restate the operands' and results' types.
@@ -66,7 +66,7 @@ def _of_outputs(closed: Any, inputs: Sequence[str]) -> list[str]:
 def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
     name = _SAME.get(eqn.primitive.name, graph.title(eqn))
     same_type = list(map(_type, eqn.invars)) == list(map(_type, eqn.outvars))
-    if name in _COPIES or (name == "convert_element_type" and same_type):
+    if name in COPIES or (name == "convert_element_type" and same_type):
         return operands
     if name == "unstack":  # Older releases take a slice for each row.
         (x,), axis = eqn.invars, eqn.params["axis"]

@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,11 +19,12 @@ from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._programs import graph, widening
 from jax_ascend_ops._programs.graph import Graph
 from jax_ascend_ops._programs.interpreter import Rewrite
-from jax_ascend_ops._programs.reproducing import coverage, dots, functions, limbs, steps
+from jax_ascend_ops._programs.reproducing import coverage, digests, dots, functions, limbs, steps
 from jax_ascend_ops._programs.reproducing.coverage import Kind, kind_of
 from jax_ascend_ops._programs.widening import is_float
 
 _FLUSHING = Kind.ARITHMETIC, Kind.FUNCTION, Kind.SUM
+_RESHAPING = graph.RESHAPES | {"broadcast_in_dim"}
 
 
 class Fixing(Rewrite):
@@ -64,12 +65,17 @@ def _step(program: Graph, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
         return steps.flushed(x)
 
     with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-        results = _results(program, eqn, list(map(operand, eqn.invars)))
+        if total := _sum_behind(program, eqn):
+            aval = graph.type_of(eqn.outvars[0])
+            exact = _sum(total, list(map(operand, total.invars))).reshape(aval.shape)
+            results: Sequence[Array] = [steps.one_zero(steps.rounded(exact, aval.dtype))]
+        else:
+            results = _results(eqn, list(map(operand, eqn.invars)))
     weak = (graph.type_of(var).weak_type for var in eqn.outvars)
     return [promotion.weakened(y) if w else y for y, w in zip(results, weak, strict=True)]
 
 
-def _results(program: Graph, eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
+def _results(eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
     dtype = graph.type_of(eqn.outvars[0]).dtype
     match kind_of(eqn):
         case Kind.ARITHMETIC:
@@ -81,12 +87,12 @@ def _results(program: Graph, eqn: JaxprEqn, operands: Sequence[Array]) -> Sequen
             kernel = Kernel(coverage.OPERATORS[eqn.primitive])
             return functions.run(kernel, *(x.astype(dtype) for x in operands))
         case Kind.SUM:
-            total = _sum(eqn, operands)
-            return [steps.one_zero(steps.rounded(total, dtype, _is_cast_back(program, eqn)))]
+            return [steps.one_zero(steps.rounded(_sum(eqn, operands), dtype))]
         case Kind.EXTREME:  # Which zero it picks depends on the order.
             return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
         case Kind.EXACT:
-            return jaxprs.bind(eqn, operands)
+            results = jaxprs.bind(eqn, list(map(steps.one_nan, operands)))
+            return [steps.flushed(y) if is_float(y.dtype) else y for y in results]
     return _SPECIAL[eqn.primitive.name](eqn, *operands)
 
 
@@ -110,24 +116,43 @@ def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
     return limbs.linear(add, terms, most, jnp.finfo(terms[0].dtype).nmant + 1, names)
 
 
-def _is_cast_back(program: Graph, eqn: JaxprEqn) -> bool:
-    """`jnp.sum` adds 16-bit terms in float32 and casts the total back, which would round twice."""
-    (var,), terms = eqn.outvars, eqn.invars[0]
-    source = program.source.get(terms) if isinstance(terms, Var) else None
-    if not source or source.primitive is not lax.convert_element_type_p:
-        return False
-    narrow = graph.type_of(source.invars[0]).dtype
+def _sum_behind(program: Graph, cast: JaxprEqn) -> JaxprEqn | None:
+    """The sum that this casts back to the 16 bits of its terms, if it does so.
 
-    def casts_back(user: JaxprEqn | None) -> bool:
-        if user and user.primitive.name in graph.RESHAPES | {"broadcast_in_dim"}:
-            return all(map(casts_back, program.users[user.outvars[0]]))
-        return user is not None and user.params.get("new_dtype") == narrow
+    `jnp.sum` adds such terms in float32 and casts the total, which would round twice.
+    """
 
-    return is_float(narrow) and narrow.itemsize == 2 and all(map(casts_back, program.users[var]))
+    def source(atom: Atom, through: Collection[str]) -> JaxprEqn | None:
+        eqn = program.source.get(atom) if isinstance(atom, Var) else None
+        return source(eqn.invars[-1], through) if eqn and eqn.primitive.name in through else eqn
+
+    narrow, moves = cast.params.get("new_dtype"), digests.COPIES | _RESHAPING
+    if cast.primitive is not lax.convert_element_type_p or str(narrow) not in coverage.SERVED[1:]:
+        return None
+    total = source(cast.invars[0], moves)
+    if not total or total.primitive.name not in ("reduce_sum", "ascend_sum"):
+        return None
+    widened = source(total.invars[0], moves | {"select_n"})
+    sizes = {math.prod(graph.shape_of(eqn.outvars[0])) for eqn in (cast, total)}
+    casts = widened is not None and widened.primitive is lax.convert_element_type_p
+    fits = casts and widened and graph.type_of(widened.invars[0]).dtype == narrow
+    return total if fits and len(sizes) == 1 else None
+
+
+def _factor(eqn: JaxprEqn, x: Array) -> Array:
+    """An operand of a product. JAX casts an integer one to the type of the result."""
+    return x if is_float(x.dtype) else _from_integer(x, graph.type_of(eqn.outvars[0]).dtype)
+
+
+def _from_integer(n: Array, dtype: Any) -> Array:
+    if n.dtype.itemsize < 8:
+        return steps.rounded(steps.wide(n), dtype)
+    low = n & 0xFFFFFFFF
+    return steps.rounded(steps.sum_to_odd(steps.wide(n - low), steps.wide(low)), dtype)
 
 
 def _dot(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
-    aval = graph.type_of(eqn.outvars[0])
+    aval, a, b = graph.type_of(eqn.outvars[0]), _factor(eqn, a), _factor(eqn, b)
     run = functools.partial(dots.dot, dimensions=eqn.params["dimension_numbers"], dtype=aval.dtype)
     if any(any(jax.typeof(x).sharding.spec) for x in (a, b)) or any(aval.sharding.spec):
         return [jax.sharding.auto_axes(run, out_sharding=aval.sharding)(a, b)]
@@ -138,6 +163,7 @@ def _convolution(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
     def multiply(a: Array, b: Array) -> Array:
         return widening.run(eqn, [steps.wide(a), steps.wide(b)])[0]
 
+    a, b = _factor(eqn, a), _factor(eqn, b)
     most = b.size // max(b.shape[eqn.params["dimension_numbers"].rhs_spec[0]], 1)
     finite = jnp.isfinite(a).all() & jnp.isfinite(b).all()
     total = limbs.with_specials(
@@ -150,7 +176,9 @@ def _cast(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
     dtype = eqn.params["new_dtype"]
     if not is_float(dtype):
         return jaxprs.bind(eqn, [x])
-    widens = is_float(x.dtype) and (dtype == x.dtype or dtype.itemsize > x.dtype.itemsize)
+    if not is_float(x.dtype):
+        return [x.astype(dtype) if dtype == np.float64 else _from_integer(x, dtype)]
+    widens = dtype == x.dtype or dtype.itemsize > x.dtype.itemsize
     return [x.astype(dtype) if widens else steps.rounded(steps.wide(x), dtype)]
 
 

@@ -7,6 +7,7 @@ The rule: a float32 or bfloat16 below 2^-126 is read as zero, and a result whose
 that is zero. Both keep their sign. float16 keeps its subnormals, which are normal in float32.
 """
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -32,6 +33,8 @@ def flushed(x: Array) -> Array:
 
 def one_nan(x: Array) -> Array:
     """`x`, with the same bits in every NaN. Devices differ in those that they make."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x
     nan = np.asarray(np.nan, x.dtype).view(f"u{x.dtype.itemsize}")
     return lax.bitcast_convert_type(jnp.where(x != x, nan, compiler.words(x)), x.dtype)
 
@@ -60,12 +63,12 @@ def sum_to_odd(a: Array, b: Array) -> Array:
     return to_odd(total, (a - compiler.opaque(total - share)) + (b - share))
 
 
-def rounded(x: Array, dtype: Any, odd: bool = False) -> Array:
-    """A float64, rounded once. If `odd`, it is rounded to odd, for a cast that is to follow."""
+def rounded(x: Array, dtype: Any) -> Array:
+    """A float64, rounded once."""
     if dtype == np.float64:
         return flushed(x)
     y = compiler.opaque(x.astype(np.float32))
-    if odd or dtype != np.float32:
+    if dtype != np.float32:
         y = to_odd(y, x - y.astype(np.float64))
     words = compiler.words(y)
     words = jnp.where(abs(x) < 2.0**-126, words & _sign_bit(words), words)
@@ -120,6 +123,11 @@ def integer_power(x: Array, exponent: int) -> Array:
         x = multiply(x, x)
 
 
+def polynomial(x: Array, *coefficients: Array) -> Array:
+    """By Horner's rule. The constant term comes first."""
+    return functools.reduce(lambda total, c: add(multiply(total, x), c), coefficients[::-1])
+
+
 # For each of JAX's primitives that is arithmetic, a function of its operands and its parameters.
 ARITHMETIC: dict[str, Any] = {
     "add": lambda a, b, **_: add(a, b),
@@ -128,6 +136,7 @@ ARITHMETIC: dict[str, Any] = {
     "mul": lambda a, b, **_: multiply(a, b),
     "div": lambda a, b, **_: divide(a, b),
     "sqrt": lambda x, **_: sqrt(x),
+    "polynomial": lambda *operands, **_: polynomial(*jnp.broadcast_arrays(*operands)),
     "square": lambda x: multiply(x, x),
     "integer_pow": lambda x, y: integer_power(x, y),
     "fma": lambda a, b, c, **_: fused_multiply_add(a, b, c),
