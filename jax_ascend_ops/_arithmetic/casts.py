@@ -1,4 +1,4 @@
-"""Between float32 and a narrower float, where XLA's own cast is slow or depends on the device."""
+"""Casts between float32 and narrower floats, where XLA's own are slow or depend on the device."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +21,18 @@ def to_float32(word: Array, dtype: np.dtype) -> Array:
 
 
 def quick_bfloat16(y: Array) -> Array:
-    """Cheaper than a cast, if `y` is never a tie. A CPU's NaN has no low bits to carry."""
+    """Rounds a float32 to bfloat16 more cheaply than a cast does. `y` must never be a tie.
+
+    A NaN stays a NaN, because one that a CPU makes has no low bits for the addition to carry.
+    """
     return _upper_half(bits.to_bits(y) + _word(0x8000))
 
 
 def _bare_exponent(word: Array) -> Array:
-    """This type has no zero, sign or infinity, and its least value is subnormal in float32."""
+    """Rounds the bits of a float32 to float8_e8m0fnu, which holds only an exponent.
+
+    That type has no zero, sign or infinity, and its least value is subnormal in float32.
+    """
     exponent = jnp.where(word < _word(0x60_0000), _word(0), word + _word(2**22) >> _word(23))
     held = (word > _word(0x20_0000)) & (word < _word(0x7F80_0000))
     return bits.from_bits(jnp.where(held, exponent, 255).astype(np.uint8), jnp.float8_e8m0fnu)

@@ -77,7 +77,7 @@ def split(arithmetic: Arithmetic, x: Number, limit: float, step: Fraction) -> tu
 
 
 def reduce(arithmetic: Arithmetic, a: Array, limit: float, step: Fraction) -> tuple[Number, Array]:
-    """The same for min(a, limit), where a ≥ 0."""
+    """r and k as from `split`, for x = min(a, limit), where a ≥ 0."""
     return split(arithmetic, arithmetic.exactly(bits.at_most(a, limit)), limit, step)
 
 
@@ -121,14 +121,17 @@ def exp(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
 
 
 def exp2(arithmetic: Arithmetic, x: Number) -> tuple[Number, "Power"]:
-    """The same for 2^x, where |x| is at most twice the largest exponent, less 4."""
+    """2^x, as a mantissa within a factor √2 of 1, and a power of two.
+
+    |x| must be at most twice the largest exponent, minus 4.
+    """
     r, k = split(arithmetic, x, 1, Fraction(1))
     return arithmetic.polynomial(_EXP2, r), Power(arithmetic, k)
 
 
 @dataclasses.dataclass(frozen=True)
 class Power:
-    """2^k, which may lie as far outside the working type's range again as that range is wide."""
+    """2^k, where k may reach about twice as far as the working type's exponents do."""
 
     arithmetic: Arithmetic
     k: Array  # A word whose low bits are k.

@@ -13,7 +13,8 @@ PAIRS = ("single_pair", "half", "double_pair")
 EXTENDED = ("single_extended", "double_extended")
 EVERY_GRADE = ("single", *PRECISE, *EXTENDED)
 FAST = ("single", "double_pair")
-# Slack that leaves float64 just the bits that 0.51 ULP of a float32 needs, where speed is scarce.
+# Slack for kernels in which speed matters most. It leaves a float64 polynomial just the bits that a
+# float32 result needs to be within 0.51 ULP.
 SHORTEST_DOUBLE_FIT = {"double": 7.5}
 
 Expression = str | Callable[[Any, Any], Any]
@@ -34,7 +35,8 @@ class Fit:
       start: The smallest x, for a polynomial in x. Without one it is a polynomial in x².
       constant_term: Held exactly, unless None.
       grades: The accuracies at which it is needed, other than for correct rounding.
-      slack: Bits fewer than a grade's that its formula needs; in `slack_by_grade`, for one grade.
+      slack: How many bits less accurate than its grade the polynomial may be. A negative number
+        asks for more bits. `slack_by_grade` gives the slack for particular grades.
     """
 
     name: str

@@ -39,7 +39,7 @@ def _whole_tail(m: Any, t: Any) -> Any:
     return (a + _WHOLE_PIVOT) * m.exp(a * a) * m.erfc(a)
 
 
-# The same out to infinity, for a logarithm of the tail.
+# The function of `_tail_fit`, but fitted out to infinity, for use in a logarithm of the tail.
 _WHOLE_TAIL = Fit("erfc_whole", _whole_tail, 1.0, -1.0, None, PRECISE, 0, {"double": 11})
 _SHORT_LIMIT = 10.1
 _SHORT_TAIL = Rational(
@@ -70,11 +70,11 @@ class Bell:
         self.mantissa, self.power = exponential.exp(arithmetic, (a * a).scaled(-1 / spread))
 
     def tail_ratio(self) -> Number:
-        """erfc(|x| / √spread), over the bell's height and over √spread."""
+        """erfc(|x| / √spread), divided by the bell's height and by √spread."""
         return self._ratio(self.fit, self.pivot * self.root, self.a)
 
     def unlimited_tail_ratio(self, a: Array) -> Number:
-        """The same at a = |x|, even where the bell has long since underflowed."""
+        """`tail_ratio` at a = |x|, but valid even where the bell has long since underflowed."""
         return self._ratio(_WHOLE_TAIL, _WHOLE_PIVOT * self.root, a)
 
     def _ratio(self, fit: Fit, pivot: Fraction, a: Array) -> Number:

@@ -48,7 +48,7 @@ def quick_split(x: Array, subnormal: bool = True) -> tuple[Array, Array]:
     raised = jnp.where(low, word.astype(x.dtype), x) if subnormal else x
     k = exponent_bits(raised)
     f = bits.from_bits(bits.to_bits(raised) - k, x.dtype) - 1
-    # Converted where it stands, the exponent is 2^23 times too large.
+    # Converted without a shift, the exponent is 2^23 times too large.
     whole = k.astype(np.int32).astype(x.dtype)
     whole = jnp.where(low, whole - 149 * 2.0**23, whole) if subnormal else whole
     return f, whole * float(constants.LN2 / 2**23)

@@ -41,7 +41,11 @@ def _is_tiny(x: Array) -> Array:
 
 
 def ramp(arithmetic: Arithmetic, y: Scaled, x: Array) -> Number | Scaled:
-    """`y`, mended for gradual underflow: half a subnormal may be a tie, which a ramp exceeds."""
+    """The ramp's value `y`, corrected for a tiny x if the arithmetic keeps subnormal results.
+
+    There the ramp is nearly x / 2. Half a subnormal may be a tie, and the true value lies just
+    above that tie.
+    """
     if not arithmetic.rounding.gradual:
         return y
     half = arithmetic.either(bits.is_negative(x), -0.5 + 2.0**-27, 0.5 + 2.0**-27)

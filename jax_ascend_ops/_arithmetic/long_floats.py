@@ -46,7 +46,7 @@ class LongFloat(NamedTuple):
         return LongFloat(high, low, self.exponent + other.exponent)
 
     def modulo_two(self) -> tuple[Array, Array]:
-        """The 64 bits from the units place down, for a number below 2^32. Beyond, any bits."""
+        """The 64 bits from the units place down, for a number below 2^32. Otherwise, garbage."""
         shift = jnp.clip(self.exponent + 63, 0, 95).astype(_U)  # Leftwards, from 64 bits down.
         words = [_U(0), _U(0), self.high, self.low, _U(0)]
         chosen: list[Any] = words[:3]

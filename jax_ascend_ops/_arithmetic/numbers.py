@@ -3,7 +3,7 @@
 A kernel computes with `Number`s and does not know whether each is one float (`Plain`) or the
 unevaluated sum of two (`pairs.Pair`). Every operation is right whether or not the compiler fuses a
 multiply with an add: a product whose rounding error would matter has factors short enough to make
-it exact, or names the fused operation.
+it exact, or calls the fused operation explicitly.
 """
 
 from __future__ import annotations

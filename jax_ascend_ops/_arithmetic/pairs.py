@@ -41,7 +41,7 @@ class Pair(Number):
     Attributes:
       high: The leading part.
       low: The rest; None where it is known to be zero.
-      short: Whether `high` is known to fill half a significand at most.
+      short: Whether `high` is known to use at most half of the significand's bits.
     """
 
     high: Floats

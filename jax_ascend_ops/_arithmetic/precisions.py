@@ -23,7 +23,7 @@ class Working:
     Attributes:
       number: One float, or a double-word pair.
       dtype: The type of those floats.
-      fused: Whether formulas may name the fused multiply-add.
+      fused: Whether formulas may call the fused multiply-add explicitly.
       like_accelerator: Whether a CPU contracts its products just as an accelerator does, so that
         a sweep on a CPU stands for both.
     """
@@ -203,7 +203,7 @@ class Arithmetic:
 
 
 def _rest_over_term(fit: Fit, terms: Sequence[Fraction]) -> tuple[float, float]:
-    """The range of a polynomial less its constant term, over that term."""
+    """The range of (P(z) - c) / c, where c is the constant term of the polynomial P."""
     z = np.linspace(min(0, *fit.extremes), max(fit.extremes))
     ratios = np.polynomial.polynomial.polyval(z, [float(term / terms[0]) for term in terms]) - 1
     return float(ratios.min()), float(ratios.max())
@@ -212,7 +212,8 @@ def _rest_over_term(fit: Fit, terms: Sequence[Fraction]) -> tuple[float, float]:
 def _horner(terms: Sequence[Fraction], z: Array, estrin: bool = False) -> Array:
     steps: list[Any] = [float(term) for term in terms]
     while z.dtype == np.float64 and len(steps) >= (6 if estrin else 8):
-        # So long a chain waits on itself. Taking terms in twos halves it, for one more multiply.
+        # In so long a chain, each step waits for the one before. Taking the terms in twos halves
+        # the chain, at the cost of one more multiplication.
         twos = [z * odd + even for even, odd in zip(steps[::2], steps[1::2], strict=False)]
         steps, z = twos + steps[2 * len(twos) :], z * z
         if not estrin:
@@ -227,7 +228,7 @@ _FLOAT32_PAIRS = Working(Pair, _F32, like_accelerator=True)
 _SHORT, _OF_FLOAT64 = Reduction(short=True), Reduction(input_bits=53, input_exponent=1024)
 _SHORT_FITS = Fits("single", leading_term_last=True)
 
-# Each is named for its result and then, unless that is the same, for what it computes in.
+# Each arithmetic is named for its result's type and then, if that differs, for its working type.
 # For float32 results within 3.5 ULP. The second is for a formula that keeps that bound even with
 # an accelerator's approximate division.
 FAST_F32 = Arithmetic(_FLOAT32, _SHORT_FITS, _SHORT)

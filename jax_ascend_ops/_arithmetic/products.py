@@ -32,7 +32,7 @@ class _Factor(NamedTuple):
     words: Sequence[Array]
 
     def sign(self, result: np.dtype) -> Array:
-        """Its sign, as the sign bit of a `result`."""
+        """The factor's sign, as the sign bit of a float of type `result`."""
         negative = (self.words[0] >> _U(31)).astype(f"u{result.itemsize}")
         return jnp.zeros_like(negative) if self.dtype.kind == "u" else bits.odd_as_sign(negative)
 
@@ -84,7 +84,10 @@ def _as_float64(factor: _Factor) -> tuple[Array, Array | None]:
 
 
 def _balanced(a: Array, b: Array) -> tuple[Array, Array]:
-    """The same product, with a factor so small that its low half would underflow made larger."""
+    """Two factors whose product is a·b, rescaled so that neither is extremely small.
+
+    A factor so small that its low half would underflow is scaled up, and the other one down.
+    """
     small, large = bits.in_order(a, b)
     low = small < 2.0**-900
     return jnp.where(low, subnormals.magnified(small, 200), small), jnp.where(
@@ -99,7 +102,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _product_terms(first: _Factor, second: _Factor, dtype: np.dtype) -> list[Array]:
-    """Terms that add up to |a·b|, largest first. Those that must be exact are."""
+    """Terms that add up to |a·b|, largest first. Each is exact where it needs to be."""
     first, second = sorted((first, second), key=lambda factor: factor.dtype.itemsize)
     (a, a_rest), (b, b_rest) = _as_float64(first), _as_float64(second)
     # Far out of range no multiple of π can be found, so a is taken as 0. Infinity becomes NaN.

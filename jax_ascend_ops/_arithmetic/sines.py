@@ -10,15 +10,15 @@ from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._arithmetic.reduction import short
 from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT, Fold
 
-# Reaches in half turns have 0.06 to spare, as a reduction finds k from an estimate. In float64
-# two more terms are cheap, and leave few float32 results misrounded.
+# The fits in half turns cover 0.06 more than the ideal range, because a reduction finds k from an
+# estimate. In float64 two more terms are cheap, and leave few float32 results misrounded.
 SINPI = Fit("sinpi", "sin(pi*x)/x", 0.56, None, None, slack_by_grade={"double": -12})
 _SIN = Fit("sin", "sin(x)/x", 1.58, grades=FAST)
 HALF_TURNS = (
     Fit("sinpi_quadrant", "sin(pi*x)/x", 0.31, None, None, PRECISE),
     Fit("cospi_quadrant", "cos(pi*x)", 0.31, grades=PRECISE),
 )
-# The fused reduction from a table finds k from more than an estimate.
+# The fused reduction from a table finds k more precisely, so these fits need almost no margin.
 _EXACT_HALF_TURNS = (
     Fit("sinpi_exact_quadrant", "sin(pi*x)/x", 0.2501, None, None, PAIRS),
     Fit("cospi_exact_quadrant", "cos(pi*x)", 0.2501, grades=PAIRS),

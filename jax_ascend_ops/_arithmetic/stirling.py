@@ -41,7 +41,10 @@ def offset(x: Array) -> Array:
 
 
 def is_pole(x: Array) -> Array:
-    """Where x is a negative integer. A CPU would take a subnormal for one, but for the bound."""
+    """Where x is a negative integer.
+
+    Without the test x <= -1, a CPU would read a subnormal as zero, and so as an integer.
+    """
     return (x <= -1) & (offset(x) == 0)
 
 
@@ -105,7 +108,10 @@ class Shifted:
 
 
 def beside_zero(arithmetic: Arithmetic, y: Number, fit: Fit, d: Array, rest: float = 0) -> Number:
-    """`y`, but within the fit's reach of a simple zero a polynomial in the distance, d + rest."""
+    """`y`, replaced by the polynomial `fit` within that fit's reach of a simple zero.
+
+    The polynomial's variable is the distance from the zero, which is d + rest.
+    """
     distance = arithmetic.exactly(d) + rest if rest else arithmetic.exactly(d)
     near = arithmetic.changed("fits", tail_share=1 / 2).odd_polynomial(fit, distance, distance)
     return near.where(jnp.abs(d) < fit.reach, y)

@@ -20,20 +20,30 @@ def magnified(a: Array, exponent: int) -> Array:
 
 
 def lifted(a: Array, exponent: int) -> tuple[Array, Array]:
-    """a ≥ 0, magnified where it is within 2^exponent of the subnormals; and where that is."""
+    """Multiplies a ≥ 0 by 2^exponent where it is within that factor of the subnormals.
+
+    Returns the result, and a mask of the elements that were multiplied.
+    """
     low = a < float(jnp.finfo(a.dtype).smallest_normal) * 2.0**exponent
     return jnp.where(low, magnified(a, exponent), a), low
 
 
 def normalized(a: Array) -> tuple[Array, Array]:
-    """a ≥ 0, over the smallest normal number where it is below that; and where that is."""
+    """Divides a ≥ 0 by the smallest normal number where it is below that number.
+
+    Returns the result, and a mask of the elements that were divided.
+    """
     low = a < jnp.finfo(a.dtype).smallest_normal
     raised = bits.from_bits(bits.to_bits(a) | bits.to_bits(np.ones((), a.dtype)), a.dtype)
     return jnp.where(low, raised - 1, a), low
 
 
 def is_zero(x: Array) -> Array:
-    """x == 0 holds for a subnormal too, and LLVM turns the same test of its bits back into that."""
+    """Where x is exactly zero, and not merely subnormal.
+
+    On a CPU x == 0 holds for a subnormal too, and LLVM turns a plain test of the bits back into
+    that comparison.
+    """
     return normalized(bits.magnitude(x))[0] == 0
 
 
@@ -49,7 +59,8 @@ def narrowed(
     """narrow(y), from float64 to float32, even where that is subnormal.
 
     Adding the smallest normal number moves a subnormal into the binade above, which has the same
-    spacing. Only if `signed` may it be negative. `low` says where it is, if the caller can tell.
+    spacing. The subnormal may be negative only if `signed` is true. `low` says where the result is
+    subnormal, if the caller can tell.
     """
     info = jnp.finfo(np.float32)
     smallest = np.float64(info.smallest_normal)

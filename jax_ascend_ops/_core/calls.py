@@ -1,4 +1,8 @@
-"""A call's way down: options, one `jit`, promotion, `custom_jvp`, blocks, and the primitive."""
+"""Takes a public call down to the primitive.
+
+On the way, the call passes through option checks, one `jit`, promotion, `custom_jvp`, and a chip's
+blocks if `soc` is given.
+"""
 
 import functools
 import math
@@ -25,7 +29,7 @@ _jitted: dict[tuple[Operator, Mode, SocLike, bool], Callable[..., Any]] = {}
 
 
 def public(operator: Operator, *variants: Operator) -> Callable[[_Public], _Public]:
-    """Marks the function that users call, and ends its docstring with the operator's terms."""
+    """Marks the function that users call, and ends its docstring with a list of its arguments."""
 
     def mark(function: _Public) -> _Public:
         if "Args:" not in (summary := function.__doc__ or ""):

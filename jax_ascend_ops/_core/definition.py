@@ -25,7 +25,7 @@ class Point(abc.ABC):
     """Where a derivative is taken.
 
     Attributes:
-      operands: One for each partial derivative, with one shape.
+      operands: One array for each partial derivative. All have the same shape.
       extras: Any operands that the kernel takes besides.
     """
 
@@ -38,7 +38,10 @@ class Point(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, function: Function, *operands: Array) -> Array:
-        """Another function, in the same mode and blocks; by default of the same operands."""
+        """Evaluates another function in this call's mode and blocks.
+
+        If no operands are given, it is evaluated at this point's own.
+        """
 
     @property
     def x(self) -> Array:
@@ -51,7 +54,7 @@ class Point(abc.ABC):
         return self.results[0]
 
     def chain_rule(self, function: Function, tangents: Sequence[Array | None]) -> list[Any]:
-        """The tangents of `function`'s results, from those of its operands.
+        """The tangents of `function`'s results, from the tangents of its operands.
 
         None is a tangent that is known to be zero. Its partial derivative is never formed, so it
         cannot bring in a NaN.
@@ -80,9 +83,11 @@ class Underflow(NamedTuple):
     """How a function's subnormal results are kept, in an arithmetic that keeps them.
 
     Attributes:
-      signed: Whether the formula gives negative ones.
-      edges: What stands in for the function's `edges`, and does no arithmetic on a result.
-      where: Tells from the argument just where they are, which is quicker than from the result.
+      signed: Whether the formula can give a negative subnormal result.
+      edges: Used in place of the function's `edges`. It must do no arithmetic on a result, since
+        that could flush a subnormal.
+      where: Tells from the argument exactly where the result is subnormal, which is quicker than
+        testing the result.
     """
 
     signed: bool = False
@@ -139,8 +144,10 @@ class Function:
       symmetry: Which of f(-x) = -f(x) and f(-x) = f(x) holds in the first operand, bit for bit.
       like_x: Whether f(x) = x + O(x²). The formula's result for a tiny x is then ignored.
       specials: Arguments at which the formula's result is ignored.
-      edges: Takes the formula's rounded result and its operands, and mends what is special.
-      underflow: Given if the formula's result may be subnormal, and `like_x` does not see to it.
+      edges: Takes the formula's rounded result and its operands, and corrects the result in special
+        cases, such as at a pole or outside the domain.
+      underflow: Given if the formula's result may be subnormal, in a case that `like_x` does not
+        already handle.
       ties: Whether a true result can lie exactly halfway between two 16-bit floats.
       exceptions: The cases in which it departs from `methods.TABLE`, each with the arithmetic that
         it runs in, or with a `Method` that names another formula too.
@@ -148,7 +155,8 @@ class Function:
       integer_formula: Takes integer arrays, where the result is an integer too.
       complex_formula: Takes an arithmetic and two components, and gives two.
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
-      own_loop: Whether its kernel is so long that a wrapper had better give it a loop to itself.
+      own_loop: Whether its kernel is so long that `substitute` should run it in a loop of its own,
+        and not let it fuse with its neighbours.
       exact: Whether the result is rounded at most once in every type, so that it has no modes.
     """
 
@@ -201,15 +209,15 @@ class Operator(Function):
         is at least an ULP of `modes.CANCELLATION_FLOOR`.
       fast_limit: The largest |x| at which "high_performance" keeps its bound.
       peak: A magnitude that no real result exceeds, even beyond `fast_limit`.
-      bounds: Where it departs from `modes.BOUNDS`.
+      bounds: Its own error bounds, for the cases in which they differ from `modes.BOUNDS`.
       absolute: Whether the bounds are on absolute error, and not in ULP.
-      promote: From the arguments' common dtype to the results'.
+      promote: Maps the arguments' common dtype to the dtype of the results.
       prepare: Replaces promotion, for arguments that must not be rounded to the results' dtype.
-      scheme: How a chip splits it.
+      scheme: How an Ascend chip splits its input into blocks and tiles.
       options: If it shares its public function with another, the arguments that choose it.
       stands_for: The JAX primitive that computes the same function less well.
       slope_from_result: If it saturates at ±1, its partial derivative in terms of the rounded
-        result. A program that divides by the distance from there needs this form.
+        result. A program that divides by the result's distance from ±1 needs this form.
       rules: The formulas that `stabilize` replaces in its name.
     """
 
@@ -242,7 +250,7 @@ class Operator(Function):
         return modes.MODES if self.correct_rounding else modes.GENERAL_MODES
 
     def modes_for(self, dtype: npt.DTypeLike) -> tuple[Mode, ...]:
-        """Those of them that can give a result of `dtype`."""
+        """The operator's modes that can give a result of `dtype`."""
         return tuple(mode for mode in self.modes if modes.serves(mode, dtype))
 
     def check_mode(self, mode: Mode, dtype: npt.DTypeLike) -> None:
@@ -271,7 +279,7 @@ class Operator(Function):
         return next(rule.error for rule in rules if rule.applies(mode, dtype, platform))
 
     def result_dtype(self, dtype: npt.DTypeLike) -> np.dtype:
-        """The dtype that it computes in, with 64-bit types taken at their word."""
+        """The dtype that it computes in. A 64-bit `dtype` is kept even if x64 is off."""
         if dtype is None:  # NumPy would read this as float64.
             raise TypeError("dtype must be a dtype such as float32, not None")
         given = np.dtype(dtype).newbyteorder("=")

@@ -11,7 +11,8 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.definition import Function, Operator, Point
 from jax_ascend_ops._core.dispatch import Kernel
 
-# Runs a kernel on operands as the call that is being differentiated runs its own.
+# Runs a kernel on operands, in the same way as the call that is being differentiated runs its own
+# kernel.
 Run = Callable[..., Sequence[Array]]
 
 
@@ -64,7 +65,11 @@ def times(factor: float, y: Array) -> Array:
 
 
 def finite(x: Array) -> Array:
-    """For a factor whose partner vanishes at infinity, and faster."""
+    """`x`, with infinities replaced by zero.
+
+    Use it where x is multiplied by a factor that vanishes at infinity faster than x grows, so that
+    the product there is 0 and not NaN.
+    """
     return jnp.where(jnp.isinf(x), x.dtype.type(0), x)
 
 

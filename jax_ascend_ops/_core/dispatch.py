@@ -24,11 +24,11 @@ def method_for(
 ) -> Method:
     """The arithmetic and the formula for a result of `dtype`.
 
-    `fused` says that the fused multiply-add can be named.
+    `fused` says that the formula can call the fused multiply-add explicitly.
     """
     real = jnp.finfo(dtype).dtype
     if mode == modes.ROUNDED and not function.correct_rounding:
-        mode = modes.DEFAULT_MODE  # A slope promises no more.
+        mode = modes.DEFAULT_MODE  # A slope promises only the default mode's accuracy.
     # A complex component is the product of two results, so each must be precise.
     cases = [*(function.exceptions.items() if real == dtype else ()), *methods.TABLE.items()]
     found = (method for case, method in cases if case.covers(mode, platform, real, fused))
@@ -57,7 +57,7 @@ class Kernel:
     Attributes:
       layout: What the operator's `prepare` has to tell its formula.
       planned: Whether a pass over the whole program has chosen which results are stored.
-      stored: Whether its results had better be written out than fused with what follows.
+      stored: Whether its results should be stored in memory, and not fused with what follows.
     """
 
     function: Function
@@ -112,7 +112,8 @@ class Kernel:
     def run(self, platform: Platform, *operands: Array, fused: bool = False) -> Sequence[Array]:
         """The results, written out in JAX's primitives, for promoted operands of one shape.
 
-        Only if `fused` does it use `lax.fma`, or a table for 32 bits, and then it takes scalars.
+        It uses `lax.fma`, or a lookup table for a 32-bit type, only if `fused` is true. In that
+        case the operands must be scalars.
         """
         function, x = self.function, operands[0]
         is_complex = jnp.issubdtype(x.dtype, jnp.complexfloating)

@@ -87,7 +87,10 @@ def _against_folding(x: Array) -> list[Array]:
 
 
 def _sharded_like(y: Array, *operands: Array) -> Array:
-    """`y`, through steps that LLVM drops, for a jax that propagates no sharding through a map."""
+    """`y`, made to depend on the operands so that it is sharded as they are.
+
+    This is for a jax that propagates no sharding through a map. LLVM drops the added steps.
+    """
     for x in operands:
         words = compiler.words(lax.real(x) if x.dtype.kind == "c" else x)
         y = lax.select(words | words.dtype.type(1) == 0, jnp.zeros_like(y), y)
@@ -119,8 +122,9 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     if not jax_features.HAS_MAP:
         return kept_rounded(kernel.run(platform, *operands))
 
-    # Floats pass as their bits where XLA might hold a narrow one in more precision, where it
-    # would refuse a mixture, and on a GPU, which would give each bare map a kernel of its own.
+    # Floats are passed as their bits in three cases: where XLA might hold a narrow float in more
+    # precision, where it would refuse operands of mixed types, and for several results on a GPU,
+    # which would give each bare map a kernel of its own.
     as_bits = dtypes[0].itemsize < 4 or len(set(dtypes)) > 1 or (count > 1 and platform != "cpu")
     # As bits, a result that is both returned and used again would cost a pass to reinterpret it.
     direct = dtypes[0] == np.float16 and platform == "cpu"

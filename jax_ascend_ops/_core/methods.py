@@ -16,7 +16,7 @@ class Case(NamedTuple):
 
     Attributes:
       columns: The types of the result, from `column`.
-      fused: Whether the fused multiply-add can be named.
+      fused: Whether the formula can call the fused multiply-add explicitly.
     """
 
     modes: Collection[Mode] | None
@@ -61,7 +61,7 @@ class CorrectRounding(NamedTuple):
     anchors: Sequence[float] = ()
 
 
-# The first case that covers a call counts.
+# A call uses the method of the first case that covers it.
 Methods = Mapping[Case, Arithmetic | Method | ShortFormula]
 
 
@@ -106,7 +106,7 @@ FAST_WITH_EXACT_DIVISION: dict[Case, Any] = {
     FAST_CPU: precisions.FAST_F32,
     FAST_FLOAT64: precisions.FAST_F64,
 }
-# For one that keeps it on any device.
+# For a formula that keeps 3.5 ULP on any device, even where division is approximate.
 FAST_EVERYWHERE = FAST_WITH_EXACT_DIVISION | {FAST_ACCELERATOR: precisions.FAST_F32_ANY_DEVICE}
 # For a slope whose formula is quicker than a table. A slope need not be correctly rounded.
 NARROW_SLOPE_IN_FLOAT32: dict[Case, Any] = {

@@ -11,7 +11,7 @@ Mode = Literal["high_precision", "portable", "high_performance", "correctly_roun
 MODES: tuple[Mode, ...] = get_args(Mode)
 DEFAULT_MODE: Mode = "high_precision"
 ROUNDED: Mode = "correctly_rounded"
-# Those that serve every operator, dtype and platform.
+# The modes that serve every operator, dtype and platform.
 GENERAL_MODES = tuple(mode for mode in MODES if mode != ROUNDED)
 
 Platform = Literal["cpu", "accelerator"]
@@ -60,8 +60,8 @@ class Bound:
         )
 
 
-# The first that applies counts, and an operator's own come before these. A complex number's
-# components are bounded one by one.
+# The first bound that applies is used, and an operator's own bounds are tried before these. Each
+# component of a complex number is bounded separately.
 BOUNDS = (
     Bound(0.5, mode=ROUNDED),
     Bound(16.0, ["complex"], "high_performance"),
@@ -72,7 +72,8 @@ BOUNDS = (
     Bound(0.51, ["float32"], "high_precision", on_cpu=True),
     Bound(1.0),
 )
-# Among the 2^32 pairs of 16-bit operands, some lie nearer a tie than float32 pairs can tell.
+# Among the 2^32 combinations of two 16-bit operands, some have a result so near a tie that
+# arithmetic in float32 pairs cannot tell on which side it lies.
 NARROW_PAIRS = (
     Bound(1.0, ["narrow"], "high_performance"),
     Bound(0.5, ["narrow"], "high_precision", on_cpu=True),

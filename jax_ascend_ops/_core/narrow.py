@@ -78,12 +78,14 @@ def digest(table: np.ndarray) -> np.uint32:
 def looked_up(table: np.ndarray, platform: Platform, x: Array) -> Array:
     """The entry for x.
 
-    XLA compiles one loop for all that print alike, and it does not print a large constant. So the
-    index passes through an identity that holds the table's digest, and that only LLVM removes.
+    XLA compiles just one copy of loops whose printed text is identical, and that text leaves out a
+    large constant, so it could confuse two tables. To make the loops differ, the index passes
+    through an identity that holds the table's digest, and that only LLVM removes.
     """
     word = bits.to_bits(x)
     index = word.astype(np.uint32)
     index = (index | index & digest(table)).astype(np.int32)
-    # A CPU's vector gather takes 32 bits. It pays for float16, whose usual entries fill the cache.
+    # A CPU's vector gather reads 32-bit entries. Widening the table to those pays for float16,
+    # where the entries that are usually read fill the cache.
     entries = table.astype(np.uint32) if x.dtype == np.float16 and platform == "cpu" else table
     return bits.from_bits(compiler.look_up(jnp.asarray(entries), index).astype(word.dtype), x.dtype)

@@ -57,7 +57,10 @@ def _on_gpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
 
 
 def _elsewhere(*operands: Array, kernel: Kernel) -> Sequence[Array]:
-    """In the plainest operations, as a TPU has no fused multiply-add and gathers slowly."""
+    """Writes the kernel out in the plainest operations, for a TPU or any other platform.
+
+    A TPU has no fused multiply-add, and gathers slowly.
+    """
     kernel.check_device("tpu")
     return kernel.run("accelerator", *operands)
 

@@ -35,7 +35,10 @@ def unchanged(dtype: np.dtype) -> np.dtype:
 
 
 def check_byte_order(user: str, x: Any) -> None:
-    """JAX refuses such an array too, but says that it is no array."""
+    """Raises a TypeError for a NumPy array that is not in this machine's byte order.
+
+    JAX refuses such an array too, but its message says that it is not an array.
+    """
     if isinstance(x, np.ndarray) and not x.dtype.isnative:
         raise TypeError(
             f"{user} takes arrays in this machine's byte order, not {x.dtype.str!r}; "
@@ -83,5 +86,8 @@ def has_64_bits(x: Array) -> bool:
 
 
 def keeping_64_bits(*arrays: Array) -> contextlib.AbstractContextManager[Any]:
-    """An array made while x64 was on keeps its type after that, and must not be narrowed here."""
+    """A context in which x64 is on if it already was, or if any of the arrays has 64 bits.
+
+    An array made while x64 was on keeps its type afterwards, and must not be narrowed here.
+    """
     return jax.enable_x64(jax.enable_x64.value or any(map(has_64_bits, arrays)))

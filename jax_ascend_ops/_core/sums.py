@@ -1,9 +1,9 @@
 """A sum that XLA's CPU backend computes in the same loop as its terms.
 
-It hands an ordinary sum to a library, or cuts it into windows. Either way our kernels' results are
-stored first. A reduction stays in XLA's own loop if its reducer is not a bare addition, and if none
-of its axes is longer than a window of 32. Everywhere else, and to every transformation, this
-primitive is `reduce_sum`.
+That backend hands an ordinary sum to a library, or cuts it into windows. Either way our kernels'
+results are stored first. A reduction stays in XLA's own loop if its reducer is not a bare addition,
+and if none of its axes is longer than a window of 32. Everywhere else, and to every transformation,
+this primitive is `reduce_sum`.
 """
 
 import math
@@ -38,7 +38,7 @@ def can_replace(eqn: JaxprEqn) -> bool:
 
 
 def in_loop(terms: Array, axes: Sequence[int], widen: bool) -> Array:
-    """The sum. Only if `widen` may it use float64 for float32 terms."""
+    """The sum over `axes`. It may add float32 terms in float64 only if `widen` is true."""
     return nan_checks.witnessed(sum_p.bind(terms, axes=tuple(map(int, axes)), widen=widen))
 
 
@@ -75,7 +75,7 @@ def _fused(terms: Array, *, axes: Axes, widen: bool) -> Array:
 
 
 def _lower_for_cpu(context: Any, terms: Any, **params: Any) -> Any:
-    # Devices cannot combine their shares by a reducer that they do not know.
+    # Several devices cannot combine their partial sums by a reducer that they do not know.
     alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
     return mlir.lower_fun(_fused if alone else plain, False)(context, terms, **params)
 

@@ -1,4 +1,4 @@
-"""betaln and its slope, with the large terms of Stirling's series subtracted on paper.
+"""betaln and its slope, with the large terms of Stirling's series subtracted algebraically.
 
 Of |a|, |b| and |c|, where c = a + b, the largest is the sum of the other two. So whatever the
 signs, ln |B(a, b)| is one smooth function of those two, up to its sign, plus terms for the poles.

@@ -30,7 +30,7 @@ from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
 
-_AT_ZERO = float(constants.root(4 / constants.PI))  # The slope there.
+_AT_ZERO = float(constants.root(4 / constants.PI))  # The slope of erf at zero.
 _NEAR = 1.25
 # A float32 holds the constant term, 2/√π, to only 24.2 bits.
 _SMALL = Fit(
@@ -46,7 +46,8 @@ _SMALL = Fit(
 _WHOLE = Fit(
     "erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=SHORTEST_DOUBLE_FIT
 )
-# For correct rounding, the same about the middle of x², where its terms hardly cancel.
+# For correct rounding, erf(x) / x is expanded about the middle of the range of x², where its terms
+# hardly cancel.
 _CENTRED = Fit("erf_centred", "erf(sqrt(x+8))/sqrt(x+8)", 8.0, -8.0, None, ())
 # For each type: the fit beyond _NEAR, its centre, and where erf rounds to 1.
 _LARGE = {
@@ -115,7 +116,10 @@ def _fast_erf(arithmetic: Arithmetic, a: Array) -> Number:
 
 
 def _fast_erf_edges(y: Array, a: Array) -> Array:
-    """The largest subnormals have normal results. One more bit adds the smallest normal to them."""
+    """Corrects erf of a subnormal, since the largest subnormals have normal results.
+
+    Setting one more bit adds the smallest normal number, so that a CPU does not read it as zero.
+    """
     smallest, slope = np.float32(2.0**-126), np.float32(_AT_ZERO)
     raised = bits.from_bits(bits.to_bits(a) | bits.to_bits(smallest), a.dtype)
     return jnp.where(a < smallest, raised * slope - smallest * slope, y)

@@ -25,7 +25,7 @@ def _over_argument(m: Any, w: Any) -> Any:
 
 
 class _Range(NamedTuple):
-    """For one type: polynomials in centre - pivot / (w + pivot), for value and slope."""
+    """One type's polynomials for the value and the slope, in centre - pivot / (w + pivot)."""
 
     pivot: float
     centre: float

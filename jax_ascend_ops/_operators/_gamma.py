@@ -17,7 +17,8 @@ from jax_ascend_ops._core.definition import Function, Operator, Rule, Special
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.polygammas import DIGAMMA, TRIGAMMA
 
-# Within this of 1 and 2, the terms of Stirling's series cancel beyond what they have to spare.
+# Within this distance of 1 and 2, the terms of Stirling's series cancel by more bits than the
+# arithmetic has to spare.
 _NEAR = 2.0**-7
 _BESIDE_ONE = Fit(
     "lgamma_one", lambda m, d: m.loggamma(1 - d) / d, _NEAR, -_NEAR, None, EXTENDED, 10

@@ -17,7 +17,7 @@ from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
 _ROOT_HALF = constants.root(Fraction(1, 2))
 _SMALL_TAIL = 0.55  # From here on, the area to the right is below 1 - √½.
-_DEPTH = 10  # Of a continued fraction.
+_DEPTH = 10  # The depth of the continued fraction in `_curvature`.
 
 
 class _Area:
@@ -47,7 +47,7 @@ def _log_ndtr(arithmetic: Arithmetic, x: Array) -> Scaled:
 
 
 def _edges(y: Array, x: Array) -> Array:
-    """A pair that overflows is NaN."""
+    """Gives -∞ far to the left, where the pair has overflowed and so become NaN."""
     return jnp.where(jnp.isnan(y) & (x < 0), -np.inf, y)
 
 

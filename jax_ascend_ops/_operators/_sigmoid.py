@@ -30,7 +30,8 @@ def _sigmoid(arithmetic: Arithmetic, x: Array) -> Scaled:
 
 def _rounded_sigmoid(arithmetic: Arithmetic, x: Array) -> Number:
     y = _sigmoid(arithmetic, x)
-    # 1/2 + x/4 is often a tie, which the next term is too small to break. A flatter line does.
+    # 1/2 + x/4 is often a tie, and the series' next term is too small to break it. A slightly
+    # flatter line breaks it in the right direction.
     line = arithmetic.exactly(x) * (0.25 - 2.0**-28) + 0.5
     return line.where(abs(x) <= 2.0**-11, arithmetic.exactly(y.value))
 
@@ -49,7 +50,11 @@ def _silu_curvature(at: Point, t: Array) -> Array:
 
 
 def scaled_sigmoid(a: Array, x: Array, sigmoid: Callable[[Array], Array]) -> Array:
-    """a · sigmoid(x), for `stabilize`. Where the sigmoid alone would underflow, it is raised."""
+    """a · sigmoid(x), for `stabilize`.
+
+    Where the sigmoid alone would underflow, its argument is increased, and the product is scaled
+    down to make up for that.
+    """
     if x.dtype == jnp.float16 or x.dtype.itemsize < 2:
         return scaled_sigmoid(a.astype("float32"), x.astype("float32"), sigmoid).astype(x.dtype)
     step = int(jnp.finfo(x.dtype).maxexp) // 4

@@ -100,13 +100,13 @@ def sincos_product(
     """The sine and the cosine of the exact product a · b, broadcasting.
 
     For |a · b| ≤ 2^31 the absolute error is at most 1e-7 in float32 and 2e-16 in float64, and four
-    times that in "high_performance". Beyond, the results stay within [-1, 1].
+    times that in "high_performance". For larger products, the results stay within [-1, 1].
 
     Args:
       a: Floats, or integers, which are used exactly. A NumPy or Python number keeps its 64 bits
         even with x64 off, unless it is an argument of an enclosing `jit`, `vmap`, `grad` or
         the like, which would round it first: close over it.
-      b: The same.
+      b: The other factor, which is treated as `a` is.
       mode: "high_precision", "portable" or "high_performance".
       soc: An Ascend chip's name or a `tiling.Soc`, to run in its per-core blocks.
 

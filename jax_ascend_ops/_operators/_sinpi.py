@@ -30,7 +30,7 @@ from jax_ascend_ops._core.narrow import ShortFormula
 
 def _reduce(arithmetic: Arithmetic, a: Array) -> tuple[Array, Array]:
     """a less the nearest integer, and a sign bit that is set where that integer is odd."""
-    # Every float from 2^precision on is even. a · 0 keeps infinity apart, as NaN.
+    # Every float from 2^precision on is even. a · 0 is zero for those, but NaN for infinity.
     wide = arithmetic.widen(jnp.where(a >= 2.0 ** bits.precision(a.dtype), a * 0, a))
     if wide.dtype == a.dtype:
         wide = wide - 2 * jnp.floor(wide * 0.5)

@@ -18,7 +18,8 @@ from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._sigmoid import SIGMOID
 
-# About 1/2, where the terms fall off fastest. Over e, so that the tail keeps its accuracy.
+# The polynomial is centred on e = 1/2, where its terms fall off fastest. The function that it fits
+# is log(1 + e) / e, so that the tail keeps its relative accuracy.
 _LOG1P = Fit(
     "softplus",
     "log(3/2+x)/(1/2+x)",

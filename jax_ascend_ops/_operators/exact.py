@@ -33,7 +33,8 @@ def _complex_square(_: Arithmetic, x: Array, y: Array) -> tuple[Array, Array]:
     real = jnp.where(jnp.isinf(a) & jnp.isnan(b), np.inf, real)
     real = jnp.where(jnp.isinf(b) & jnp.isnan(a), -np.inf, real)
 
-    # The smaller factor takes the 2, and if subnormal borrows from the larger one.
+    # The smaller factor is the one that is doubled. If it is subnormal, it is also scaled up by a
+    # power of two, and the larger factor is scaled down by the same.
     smaller, larger = bits.in_order(a, b)
     loan = bits.precision(a.dtype)
     borrowed = subnormals.magnified(smaller, loan + 1) * (larger * 2.0**-loan)

@@ -27,7 +27,10 @@ _ASIN = Fit("asin", "asin(x)/x", 0.5)
 
 
 def _small_arcsine(arithmetic: Arithmetic, a: Array) -> tuple[Number, Array]:
-    """asin a up to 1/2, or beyond it acos a = 2·asin √((1 - a) / 2); and where it is beyond."""
+    """asin a where a ≤ 1/2, and elsewhere acos a, which is 2·asin √((1 - a) / 2).
+
+    The second result is a mask of where a > 1/2.
+    """
     beyond = a > 0.5
     near, far = arithmetic.exactly(a), arithmetic.exactly(0.5 - 0.5 * a)
     z = far.where(beyond, near * near)

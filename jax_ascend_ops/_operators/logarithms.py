@@ -51,7 +51,10 @@ def _rounded_log2(arithmetic: Arithmetic, x: Array) -> Summed:
 
 
 def _edges(y: Array, x: Array) -> Array:
-    """As unsigned integers, the negative numbers and NaN all lie above infinity."""
+    """Gives a logarithm its results at zero, infinity, NaN and negative arguments.
+
+    Read as unsigned integers, the negative numbers and NaN all lie above infinity.
+    """
     word, infinity = bits.to_bits(x), bits.to_bits(np.asarray(np.inf, x.dtype))
     y = jnp.where(word >= infinity, bits.nan_where(word != infinity, x), y)
     return jnp.where(subnormals.is_zero(x), -np.inf, y)
@@ -105,7 +108,11 @@ def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], 
 
 @jax.custom_jvp
 def one_less_square(x: Array) -> Array:
-    """1 - x², with no cancellation. The product's own slope would be NaN under a pole's."""
+    """1 - x², with no cancellation.
+
+    It has its own derivative rule, because the product rule would give NaN where the slope is then
+    multiplied by an infinite one, as at a logarithm's pole.
+    """
     return (1 - x) * (1 + x)
 
 

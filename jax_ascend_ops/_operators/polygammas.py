@@ -76,7 +76,8 @@ def _power(base: Number, exponent: int) -> Number:
 def _polygamma(order: int, arithmetic: Arithmetic, x: Array) -> Scaled:
     """The first or the second derivative of ψ."""
     arithmetic, negative, info = arithmetic.extended(), bits.is_negative(x), jnp.finfo(x.dtype)
-    # At both ends it is a power of a, so a moves towards 1 by a factor that the result takes back.
+    # For a tiny or huge a the result is a power of a. So a is scaled towards 1, and the result is
+    # scaled to make up for that.
     a = bits.within(abs(x), 2.0 ** -(info.maxexp // (order + 1) + 2), info.max)
     up, down = 2.0 ** (info.maxexp // 16), 2.0 ** -(info.maxexp // 4)
     tiny, huge = a < down, a > down**-2

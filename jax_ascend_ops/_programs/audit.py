@@ -103,7 +103,10 @@ class _Auditor:
         return {_line(cause.step) for cause in Examination(self._stable, self._arrays).causes()}
 
     def audit(self) -> Audit:
-        """Its findings may repeat a line and a kind. The first of those explains most."""
+        """The report, in which several findings may have the same line and kind.
+
+        The first of such findings explains most.
+        """
         results = self._written.results
         for result, lost in zip(results, self._lost, strict=True):
             if (more := np.union1d(lost, np.flatnonzero(np.isinf(result.shadow)))).size:
@@ -119,14 +122,21 @@ class _Auditor:
         return found & ~np.isin(places, self._lost[index]) if found.any() else found
 
     def _judged(self, cause: Cause) -> Cause | None:
-        """Such an infinity may be the right answer, unless an underflow has led to it."""
+        """The cause without the elements that `_is_unjudged` finds, or None if none is left.
+
+        An infinity there may be the right answer, unless an underflow has led to it.
+        """
         if cause.kind == examples.UNDERFLOW:
             return cause
         spoilt = [each[~self._is_unjudged(i, each)] for i, each in enumerate(cause.spoilt)]
         return cause._replace(spoilt=spoilt) if any(each.size for each in spoilt) else None
 
     def _before(self, index: int, places: np.ndarray) -> float:
-        """The largest error of spoilt elements. It is total where the shadow is no better."""
+        """The largest error of these spoilt elements, in the program as written.
+
+        Where the shadow is no better than the program, the error counts as 1 for a result of zero,
+        and otherwise as infinite.
+        """
         result = self._written.results[index]
         errors = result.error[places]
         total = np.where(result.actual[places[errors == 0]] == 0, 1, np.inf)

@@ -55,7 +55,10 @@ def _is_large(var: jaxprs.Atom) -> bool:
 
 
 def _reduced(slicer: Slicer, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
-    """Cuts an axis that is kept if it can, and else one that is reduced."""
+    """Runs a reduction in blocks.
+
+    It cuts along an axis that the reduction keeps if it can, and otherwise along a reduced one.
+    """
     terms = [x for x in eqn.invars if shape_of(x)]
     shape, reduced = shape_of(terms[0]), graph.reduced_axes(eqn) or ()
     for axis in sorted(range(len(shape)), key=reduced.__contains__):

@@ -157,7 +157,7 @@ class Graph:
 def flattened(
     jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True, caller: Any = None
 ) -> Graph:
-    """Writes out plain `jit` calls, and merges repeated equations: cheap ones, and those picked.
+    """Writes out plain `jit` calls, and merges repeated equations that are cheap or pass `merges`.
 
     XLA does both later. Done here, they show that two operators have the same operand. Without
     `rules`, functions that have their own derivatives are written out too. A `caller` is a
@@ -201,7 +201,10 @@ def flattened(
 
 
 def _literal_difference(eqn: JaxprEqn, operands: Sequence[Atom]) -> Literal | None:
-    """The derivative of x ** 2.0 has the exponent 2.0 - 1.0, which should be seen to be 1."""
+    """The difference of two small whole literals, as a literal; None for any other equation.
+
+    The derivative of x ** 2.0 has the exponent 2.0 - 1.0, which should be seen to be 1.
+    """
     if eqn.primitive is not lax.sub_p or variables(operands):
         return None
     aval = type_of(eqn.outvars[0])
@@ -225,7 +228,10 @@ def _is_plain_call(eqn: JaxprEqn) -> bool:
 
 
 def _is_light(call: JaxprEqn) -> bool:
-    """As `jnp.where` and `jnp.mean` are, which would hide a kernel's result from its sum."""
+    """Whether a call holds only cheap steps and reductions, as `jnp.where` and `jnp.mean` do.
+
+    Such a call is written out, since it would hide a kernel's result from the sum that reads it.
+    """
     return all(
         eqn.primitive.name in _CHEAP | _REDUCTIONS - {"reduce"}
         or (_is_plain_call(eqn) and _is_light(eqn))

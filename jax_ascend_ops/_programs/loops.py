@@ -11,7 +11,7 @@ from jax_ascend_ops._programs import elementwise, graph
 from jax_ascend_ops._programs.graph import Graph
 
 # Kernels that wait for one another leave the processor idle, and a loop with dozens of them is
-# not vectorised. In short loops it works on several vectors at once.
+# not vectorised. In short loops the processor works on several vectors at once.
 LONGEST_CHAIN = 2
 # With fewer elements than this, starting another loop costs more than it saves.
 SMALLEST_CUT = 1024
@@ -57,7 +57,8 @@ def cuts(program: Graph, kernels: Collection[JaxprEqn]) -> set[Var]:
     for place, eqn in enumerate(program.live):
         limit = LONGEST_CHAIN if eqn in kernels else 1 if eqn.primitive in _SCALAR_LOOPS else None
         while limit and (var := deepest(eqn)) and depth(var) >= limit and _is_large(var):
-            # Back to a fork, if there is one: cut later, its other branch would keep growing.
+            # Move the cut back to a fork, if there is one. If the cut came after the fork, the
+            # fork's other branch would keep growing.
             while (
                 len(program.users[var]) == 1
                 and program.source[var] not in kernels

@@ -133,8 +133,8 @@ def _summed(eqn: JaxprEqn, mode: Mode, read: Read) -> Sequence[Array]:
 def _deferred(region: Mapping[JaxprEqn, Step], read: Read) -> Sequence[Array]:
     """A reduction, from the inputs of its region.
 
-    The region's steps also run where they stand. Nothing but `checkify` and `jax_debug_nans`
-    reads those copies, which cannot see into the primitive.
+    The region's steps also run where they stand. Only `checkify` and `jax_debug_nans` read those
+    copies, and need them because they cannot see into the primitive.
     """
     *_, last = region
     made = {var for eqn in region for var in eqn.outvars}

@@ -19,8 +19,9 @@ def find(
 ) -> list[list[JaxprEqn]]:
     """Each region that holds a kernel, as equations in order, of which the reduction is last.
 
-    With `neighbours`, so is each that has a step in common with such a region. A stable logsumexp
-    reduces its operand three times, and XLA would store it for the two that run no kernel.
+    With `neighbours`, the list also has each region that shares a step with such a region. A stable
+    logsumexp reduces its operand three times, and XLA would store it for the two that run no
+    kernel.
     """
     regions = list(_regions(program))
     running = [r for r in regions if any(graph.holds(eqn, is_kernel) for eqn in r)]
@@ -71,9 +72,9 @@ def _expands(eqn: JaxprEqn, var: Var) -> bool:
 
 
 def _readers(program: Graph) -> dict[JaxprEqn, set[JaxprEqn]]:
-    """For each equation whose results lead only into reductions, the outermost of those."""
+    """Maps each equation whose results lead only into reductions to the outermost of them."""
     readers: dict[JaxprEqn, set[JaxprEqn]] = {}
-    broadcast: set[JaxprEqn | None] = set()  # Those whose results are broadcast on the way.
+    broadcast: set[JaxprEqn | None] = set()  # Equations whose results are later broadcast.
     for eqn in reversed(program.live):
         if not _is_streamed(eqn):
             continue

@@ -108,7 +108,10 @@ def _sites(jaxpr: Any, policy: Policy, closed: str | None, caller: Any) -> Itera
 
 
 def _listed_under_mesh(eqn: JaxprEqn, sites: Iterator[Site]) -> list[Site]:
-    """Finding a formula's site traces its stable form."""
+    """Lists the sites of a `shard_map`'s body while tracing under its mesh.
+
+    Finding a formula's site traces its stable form, which needs that mesh.
+    """
     found: list[Site] = []
 
     def body(*_: Any) -> tuple[()]:

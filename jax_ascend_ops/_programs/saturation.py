@@ -1,7 +1,7 @@
 """Finds the results whose distance from 1 a program divides by, as log(1 - sigmoid(x)) does.
 
-That distance has lost most of its bits. JAX's slope y · (1 - y) holds the same rounded distance, so
-the two cancel and the gradient is right. Our exact slope would leave the rounding error in.
+That distance has lost most of its bits. JAX's slope y · (1 - y) contains the same rounded distance,
+so the two cancel and the gradient is right. Our exact slope would leave the rounding error in.
 """
 
 import dataclasses

@@ -70,7 +70,8 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
 
     Args:
       fn: A function that JAX can trace. It may take and return any pytrees.
-      mode: The mode of every operator that is put in. What it cannot serve stays JAX's.
+      mode: The mode of every operator that is put in. A call for which that mode is not available
+        stays JAX's.
       only: The names of the operators to put in; by default, all that stand for a JAX primitive.
         "sin:summed" names the sines that lead only into reductions, and "sin:unsummed" the others.
     """
@@ -88,7 +89,8 @@ def stabilize(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None =
 
     Args:
       fn: A function that JAX can trace. Its arguments are treated as by `substitute`.
-      mode: The mode of every operator that is put in. What it cannot serve stays as written.
+      mode: The mode of every operator that is put in. A call or formula for which that mode is not
+        available stays as written.
       only: The names of the operators to put in, for primitives and formulas alike. It also
         takes "logsumexp" and "log_softmax".
     """

@@ -53,7 +53,11 @@ class Tuning:
 
 
 def _name_in_code(fn: Callable[..., Any]) -> str:
-    """A transformation such as `jax.grad` copies a function's name, which then means another."""
+    """The name by which the report's code calls `fn`.
+
+    A transformation such as `jax.grad` copies a function's name, which then refers to a different
+    function. Such a result is called "fn".
+    """
     own = inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
     return fn.__name__ if own and fn.__name__.isidentifier() else "fn"
 
@@ -79,7 +83,7 @@ def tune(
         with `functools.partial`.
       *args: Arguments like those that it will get.
       mode: The mode of the operators that may be put in.
-      budget: The seconds after which no further candidate is begun.
+      budget: The number of seconds after which the search starts no further candidate.
       allow_effects: Lets a function that prints, calls back, or uses a `jax.Ref` run many times.
       **kwargs: Its keyword arguments.
     """

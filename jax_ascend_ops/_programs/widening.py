@@ -45,13 +45,16 @@ def widened(x: jax.Array) -> jax.Array:
 
 
 def can_be_widened(eqn: JaxprEqn) -> bool:
-    """Not so for a callback, a collective, or a factorisation whose result is not unique."""
+    """Whether `run` can compute this equation in float64.
+
+    It cannot for a callback, a collective, or a factorisation whose result is not unique.
+    """
     prepared = eqn.primitive is kernel_p and eqn.params["kernel"].layout is not None
     return eqn.primitive.name in _KNOWN and not prepared
 
 
 def run(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
-    """Its results, from operands whose floats are 64 bits wide."""
+    """The equation's results, from operands whose floats are 64 bits wide."""
     if eqn.primitive.name == "reduce_precision":
         return operands
     params = {name: _parameter(name, value) for name, value in eqn.params.items()}

@@ -4,8 +4,8 @@ For every finite input the remainder keeps its relative accuracy, however near a
 of π/2.
 
 All forms are Payne and Hanek's method: the bits of 1/π that only add whole turns to a large
-a are skipped, and a window of those that follow is multiplied exactly. None branches. Infinity
-gives NaN. An a so small that sin a rounds to a is the caller's business.
+a are skipped, and a window of those that follow is multiplied exactly. None of them has a branch.
+Infinity gives NaN. The caller must handle an a so small that sin a rounds to a.
 """
 
 import numpy as np

@@ -21,11 +21,14 @@ _INVERSE_PI = float(constants.INVERSE_PI)
 def radians(
     arithmetic: Arithmetic, a: Array, fold: Fold, clamped: bool = False
 ) -> tuple[Array, Array]:
-    """π·r, and a word whose low bits are k, for a ≥ 0. A `clamped` result lets r be any size."""
+    """π·r, and a word whose low bits are k, for a ≥ 0.
+
+    `clamped` says that the caller clamps its own result, so r may have any size for a huge a.
+    """
     single = arithmetic.dtype == np.float32
     if single and arithmetic.fused:
         return _fused(a if clamped else jnp.where(a > 1.3 * LIMIT, a * 0, a), fold)
-    # a · 0 keeps infinity apart, as NaN.
+    # a · 0 is zero for a finite a, but NaN for infinity.
     wide = arithmetic.widen(jnp.where(a > (2.0**24 if single else 2.0**40), a * 0, a))
     if single:
         return _in_two_steps(wide, fold)

@@ -1,4 +1,7 @@
-"""Teaches JAX's experimental tools our primitive. It imports none that the program has not."""
+"""Makes our primitive work with JAX's experimental tools.
+
+It imports a tool only if the user's program has already imported it.
+"""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -36,8 +36,8 @@ def _run(kernel: Kernel, platform: Any, *operands: Array) -> Sequence[Array]:
 def tripwired(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
     """The operands, through a primitive that JAX refuses to differentiate.
 
-    `jet` ignores `custom_jvp` rules, and jax 0.10 drops them in a differentiated `scan`. Both
-    would then take the derivative of a bit operation for zero.
+    `jet` ignores `custom_jvp` rules, and jax 0.10 drops them in a differentiated `scan`. Without
+    this guard, both would silently take the derivative of a bit operation to be zero.
     """
 
     def wired(x: Array) -> Array:

@@ -109,7 +109,11 @@ def _reduced(name: str, x: Tracked, y: Tracked, axes: Sequence[int], tolerance: 
 
 
 def _telling(x: Tracked, axes: Sequence[int], tolerance: float) -> tuple[Array, Array]:
-    """Along these axes, the blame of the elements that are wrong by the norm, and of the broken."""
+    """Two unions of blame along these axes.
+
+    The first is over the finite elements whose error is large beside the norm. The second is over
+    the elements that are not finite.
+    """
     sound = jnp.isfinite(x.actual)
     sizes = jnp.where(sound & jnp.isfinite(x.shadow), abs(x.shadow), 0)
     norm = jnp.sqrt(jnp.mean(sizes**2, tuple(axes), keepdims=True))

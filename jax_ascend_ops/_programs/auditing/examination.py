@@ -55,7 +55,8 @@ class Result:
     """One result of the program, flat, with its suspect elements.
 
     Attributes:
-      places: The suspects' indices. The other arrays but `actual`, `shadow` and `error` follow it.
+      places: The suspects' indices. Apart from `actual`, `shadow` and `error`, each array has one
+        entry for each suspect, in this order.
       noise: The most that the jitter has moved the shadow.
       certain: Where no excuse counts, as for a NaN.
       vanishing: Where the exact result is 0 for all that float64 can tell, and so is not judged.
@@ -168,7 +169,10 @@ class Examination:
                     yield group[0], [blame & np.uint32(2 << i) != 0 for blame in blames]
 
     def _spoilt(self, step: JaxprEqn, carried: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        """The elements that a step has spoilt, or None if it is likely that chance left them."""
+        """The elements that a step has spoilt.
+
+        The result is None if it is likely that the random jitter failed to excuse them by chance.
+        """
         pairs = list(zip(self.results, carried, strict=True))
         sure = [has & r.unexcused(_BEYOND_CHANCE) for r, has in pairs]
         if examples.is_periodic(step):  # A large phase is ill-conditioned, but need not be rounded.

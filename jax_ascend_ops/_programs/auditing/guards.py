@@ -1,7 +1,8 @@
 """Conditions that an overflow or a NaN has decided, as in `nan_to_num`.
 
-As a rule the shadow takes the program's decisions, so that a rounding cannot part them. But where
-a comparison reads a value that is finite only in the shadow, the shadow decides for itself.
+As a rule the shadow takes the program's decisions, so that a rounding cannot send the two down
+different paths. But where a comparison reads a value that is finite only in the shadow, the shadow
+decides for itself.
 """
 
 import functools

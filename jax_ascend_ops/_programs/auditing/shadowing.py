@@ -29,7 +29,10 @@ class Jitter(NamedTuple):
     seed: Any = np.uint32(0)
 
     def applied(self, x: Array) -> Array:
-        """An input's shadow. Equal numbers move alike, and short ones, such as 1, not at all."""
+        """An input's shadow, with the jitter applied.
+
+        Equal numbers move alike. Numbers with few significant bits, such as 1, do not move at all.
+        """
         if x.dtype.itemsize not in (2, 4):
             return widened(x)
         words = lax.bitcast_convert_type(x, f"u{x.dtype.itemsize}").astype(np.uint32)
@@ -186,7 +189,11 @@ def _chosen(rows: Array, new: Array, old: Array) -> Array:
 
 
 def _scan(eqn: JaxprEqn, body: Any, records: Any, operands: list[Tracked]) -> Any:
-    """The ranks tell how many constants and carries there are, on any release of jax."""
+    """Runs a `scan` with shadows.
+
+    The numbers of constants and carries are found from the operands' ranks, since that works on any
+    release of jax.
+    """
     inner = jaxprs.opened(eqn.params["jaxpr"])
 
     def unstacked(outside: Sequence[Atom], inside: Sequence[Atom]) -> int:

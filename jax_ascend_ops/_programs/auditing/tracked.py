@@ -15,7 +15,7 @@ _COARSEST_TOLERANCE = 0.5
 
 
 class Tracked(NamedTuple):
-    """Only floats, real or complex, have a shadow or a blame.
+    """A value with its shadow and blame. Only floats, real or complex, have a shadow or a blame.
 
     Attributes:
       actual: What the program computes.

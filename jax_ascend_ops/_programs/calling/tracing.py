@@ -21,7 +21,8 @@ _T = TypeVar("_T")
 # Takes a pure function, a call's skeleton and its arrays, and gives the function's result.
 Transformation = Callable[[Callable[..., Any], Skeleton, Sequence[Any]], Any]
 
-# The call that a jitted program is traced for. As an argument, JAX's caches would keep it alive.
+# The call that a jitted program is traced for. If it were passed as an argument, JAX's caches would
+# keep it alive.
 _current_call: contextvars.ContextVar[Call] = contextvars.ContextVar("current_call")
 
 # Errors that another treatment of the arguments would not cure.

@@ -56,7 +56,7 @@ class Formula:
 
     @property
     def operators(self) -> list[Operator]:
-        """Those that the stable form may call."""
+        """The operators that the stable form may call."""
         calls_owner = not self.rule.stable or self.name in _names_in(self.rule.stable)
         found = [self.owner] * calls_owner + list(self.rule.using)
         return [each for each in found if isinstance(each, Operator)]

@@ -12,7 +12,7 @@ _COMMUTATIVE = ("max",), ("min",)
 # The longest pattern takes a few thousand steps. This ends the search on a near copy of one.
 _MOST_STEPS = 50_000
 
-# That a node of the pattern equals a term of the program.
+# A goal asks that a node of the pattern equal a term of the program.
 _Goal = tuple[Node, Term]
 
 

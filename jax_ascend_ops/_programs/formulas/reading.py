@@ -222,7 +222,10 @@ def _steps(program: graph.Graph) -> tuple[str, ...]:
 
 
 def _rule_of(call: JaxprEqn) -> Hashable:
-    """Where a derivative rule was written. `defjvps` hides that, so then it is the rule's steps."""
+    """Where a derivative rule was written.
+
+    `defjvps` hides that place, so such a rule is identified by its steps instead.
+    """
     written = call.params["jvp_jaxpr_fun"].debug_info
     if written.func_filename != inspect.getfile(jax.custom_jvp):
         return written.func_src_info

@@ -64,14 +64,15 @@ def stabilized(closed: Any, policy: Policy, use: Use = Use.PLAIN, caller: Any = 
 def _candidates(
     eqn: JaxprEqn, term: Term, patterns: Mapping[Formula, matching.Pattern]
 ) -> list[tuple[Formula, matching.Pattern, float]]:
-    """The formulas that may end here, longest first. Each has the factor that it is taken times."""
+    """The formulas that may end here, longest first. Each comes with a factor that scales it."""
     kinds, found = {form.node.kind for form in term.forms()}, []
     if eqn.primitive is lax.div_p and RECIPROCAL in kinds:
         kinds.add(PRODUCT)  # Its numerator is a power of two.
     for formula, pattern in patterns.items():
         if pattern.term.node.kind in kinds:
-            # The operand of a negation has had its own chance. A sum may be spread out, as in
-            # 0.5 + 0.5 * tanh(x), but in any other formula a factor could overflow too early.
+            # The operand of a negation has already been tried, so a negation is not tried with the
+            # factor -1. A sum may have a factor distributed over it, as in 0.5 + 0.5 * tanh(x), but
+            # in any other formula a factor could overflow too early.
             factors = [1.0] if eqn.primitive is lax.neg_p else [1.0, -1.0]
             if eqn.primitive in _SUMS and pattern.term.node.kind == SUM:
                 factors.append(term.scale / pattern.term.scale)

@@ -20,7 +20,10 @@ from jax_ascend_ops._programs.formulas.terms import Axes, Constant, Term
 def equations(
     root: JaxprEqn, formula: Formula, factor: float, operands: Sequence[Term], along: Axes
 ) -> graph.Graph | None:
-    """What gives `root`'s result from the program's variables, or None if they do not serve."""
+    """Equations that compute `root`'s result in the stable form, from the program's variables.
+
+    The result is None if those variables cannot supply the operands, or if the type would change.
+    """
     wanted = graph.type_of(root.outvars[0])
     if not all(_can_be_made(x, wanted.dtype) and set(along) <= set(x.axes) for x in operands):
         return None

@@ -74,7 +74,7 @@ class Term(NamedTuple):
                     found.append(other.relabelled(term.axes).times(term.scale))
 
     def labels(self, whole: Axes) -> Axes:
-        """Its own labels, then those for the axes that its node reduces away.
+        """The term's own labels, then the labels for the axes that its node reduces away.
 
         `whole` has the labels of the whole formula. A reduced axis takes one of those that this
         term is broadcast along, so that the two x in x - sum(x) are the same term.

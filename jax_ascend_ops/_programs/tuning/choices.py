@@ -60,7 +60,7 @@ class Parts(NamedTuple):
     Attributes:
       primitives: The names for JAX's primitives. Those that occur both ahead of a reduction and
         elsewhere have one name for each place.
-      summed: Those of them that lead only into reductions.
+      summed: The names in `primitives` whose calls lead only into reductions.
       formulas: The names for whole formulas.
       groups: Sets of those names that are decided together, largest arrays first.
     """

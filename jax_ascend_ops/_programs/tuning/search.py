@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 
 
 class Search:
-    """`progress` is called after each candidate."""
+    """The search for one subject's fastest choice. `progress` is called after each candidate."""
 
     def __init__(
         self, subject: Subject, mode: Mode, budget: float, progress: Callable[[], Any]
@@ -46,7 +46,10 @@ class Search:
         self._expected: Any = None
 
     def winner(self) -> tuple[Choice, Any, float]:
-        """The choice, its function and its gain. That comes from a fresh race, with no bias."""
+        """The best choice, its function and its gain.
+
+        The gain is timed afresh, so that it is not biased by the timings that made the choice.
+        """
         plain, finalists = self._plain, [self._best_of_ours()]
         if self._can_widen:
             finalists.append(self._better(None, plain.choice.changed(wide=True)))

@@ -94,7 +94,7 @@ def _compared(plain: jax.Array, ours: jax.Array) -> tuple[float, float]:
 
 
 def _shortest(jaxpr: Any) -> int:
-    """The bytes of its shortest floating type."""
+    """The size in bytes of the narrowest floating type in a jaxpr."""
     dtypes = {getattr(var.aval, "dtype", bool) for eqn in jaxpr.eqns for var in eqn.outvars}
     own = [
         jnp.finfo(dtype).dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)
