@@ -1,5 +1,7 @@
 """Every test sees eight host devices and runs under strict promotion."""
 
+import gc
+
 import jax
 import pytest
 
@@ -9,16 +11,19 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # `make test` leaves these to `make test-slow`, so as to need under ten minutes of CPU time.
 SLOW = (
-    "test_audit.py::AuditTest::test_a_sound_program",
-    "test_audit.py::AuditTest::test_two_causes",
+    "test_audit.py",
     "test_cli_signals.py",
     "test_debugging.py::LeakTest",
-    "test_derivatives.py::FirstDerivativeTest",
+    "test_derivatives.py",
     "test_differential.py",
     "test_distributed.py::DistributedTest::test_two_processes",
+    "test_environment.py::FlagTest",
+    "test_manual.py::PageTest::test_a_recipe",
     "test_manual.py::ProgramTest",
     "test_reproducible.py::CompositionTest",
     "test_reproducible.py::StepTest::test_every_operator",
+    "test_stabilize_rules.py::RuleTest::test_values",
+    "test_tiling_running.py::OperatorsTest",
     "test_transformations.py::ExportTest",
 )
 
@@ -28,3 +33,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """JAX's caches grow to millions of objects, which the collector would walk again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

@@ -1,6 +1,7 @@
 """JAX's debugging aids and upgrade flags work, and point to the user's line."""
 
 import contextlib
+import gc
 import io
 import linecache
 import traceback
@@ -99,6 +100,7 @@ class LeakTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.enter_context(jax.checking_leaks())
+        gc.freeze()  # The checker collects garbage after each trace, and need not see older objects.
 
     def test_every_operator_and_its_slope(self):
         def fn(x):

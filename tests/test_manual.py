@@ -110,7 +110,7 @@ class PageTest(parameterized.TestCase):
         self.assertEqual(read("README.md"), report.readme(), hint)
 
 
-class ProgramTest(parameterized.TestCase):
+class ProgramTest(absltest.TestCase):
     def setUp(self):
         super().setUp()
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -137,10 +137,9 @@ class ProgramTest(parameterized.TestCase):
         output = run("examples.nan_loss", f"--output={self.folder / 'loss.png'}")
         self.assertRegex(output, r"(?s)is nan at step.*cancellation .* cured by.*the loss is 0\.0")
 
-    @parameterized.parameters(("1", ""), ("4", "--xla_cpu_max_isa=AVX"))
-    def test_a_transformer_trains_to_the_committed_bits(self, devices, flags):
-        """The second case has no fused multiply-add. `test_distributed` has two processes."""
-        output = run("examples.same_bits", JAX_NUM_CPU_DEVICES=devices, XLA_FLAGS=flags)
+    def test_a_transformer_trains_to_the_committed_bits(self):
+        """On one device with no fused multiply-add. `test_distributed` has four, with it."""
+        output = run("examples.same_bits", XLA_FLAGS="--xla_cpu_max_isa=AVX")
         self.assertRegex(output, r"weights \w+: the same")
 
     def rows(self, module, *flags):
