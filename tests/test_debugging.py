@@ -100,7 +100,7 @@ class LeakTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.enter_context(jax.checking_leaks())
-        gc.freeze()  # The checker collects garbage after each trace, and need not see older objects.
+        gc.freeze()  # The checker collects garbage after each trace. It need not see old objects.
 
     def test_every_operator_and_its_slope(self):
         def fn(x):
