@@ -4,6 +4,7 @@ PYTHON ?= $(shell python3 tools/newest_python.py)
 VENV ?= .venv
 PINS ?=
 RELEASES ?=
+SLOW ?= slow
 RUN = $(VENV)/bin/python -m
 PYTEST = $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
 
@@ -16,7 +17,7 @@ test: $(VENV)/ready
 	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/ready
-	$(PYTEST) -m slow
+	$(PYTEST) -m '$(SLOW)'
 
 lint: $(VENV)/ready
 	$(RUN) ruff check .

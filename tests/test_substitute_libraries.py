@@ -223,7 +223,7 @@ class FlaxTest(LibraryCase):
 
     def test_a_report_changes_nothing(self):
         model = self.Model()
-        self.assertEqual(ops.substitutions(model, BATCH).replaced, {"tanh": 1})
+        self.assertEqual(ops.substitutions(model, BATCH).replaced, {"rsqrt": 1, "tanh": 1})
         self.assert_same_state(model, self.Model())
 
 

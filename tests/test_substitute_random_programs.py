@@ -16,7 +16,7 @@ from tests import bounds, programs, support
 
 SHAPE = (2, 32)
 ULP = 2.0**-23
-JAX_ULPS = 16  # JAX states no bounds. Its worst on these arguments is well inside this.
+JAX_ULPS = 128  # JAX states no bounds. Its worst here is the lgamma of jax 0.10, beside 1.
 NESTINGS = (
     lambda f: f,
     jax.jit,
