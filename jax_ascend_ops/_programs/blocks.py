@@ -27,7 +27,7 @@ _Piece = Callable[[Any, int], Sequence[Any]]
 
 def evaluate(closed: Any, arguments: Sequence[Any]) -> list[Any]:
     """The results of a jaxpr that no transformation will follow."""
-    program = graph.flattened(jaxprs.opened(closed), lambda _: True, lambda _: False, rules=False)
+    program = graph.flattened(jaxprs.opened(closed), rules=False)
     variables = [var for eqn in program.eqns for var in (*eqn.invars, *eqn.outvars)]
     sizes = [math.prod(shape_of(var)) for var in variables]
     if not all(isinstance(size, int) for size in sizes) or max(sizes, default=0) <= LARGEST:
@@ -36,7 +36,7 @@ def evaluate(closed: Any, arguments: Sequence[Any]) -> list[Any]:
         # The slope of a maximum compares it with its terms, which another loop computes again.
         closed = jax.make_jaxpr(functools.partial(contraction.prevented, closed, program))
         closed = closed(*arguments)
-        program = graph.flattened(closed.jaxpr, lambda _: True, lambda _: False, rules=False)
+        program = graph.flattened(closed.jaxpr, rules=False)
 
     # Every large array is also written out whole, and XLA drops those that nothing reads.
     slicer = Slicer(program, lambda var: var not in program.source or not _is_large(var))

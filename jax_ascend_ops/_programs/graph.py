@@ -155,7 +155,11 @@ class Graph:
 
 
 def flattened(
-    jaxpr: Jaxpr, opens: Test, merges: Test, rules: bool = True, caller: Any = None
+    jaxpr: Jaxpr,
+    opens: Test = lambda _: True,
+    merges: Test = lambda _: False,
+    rules: bool = True,
+    caller: Any = None,
 ) -> Graph:
     """Writes out plain `jit` calls, and merges repeated equations that are cheap or pass `merges`.
 

@@ -36,7 +36,7 @@ class Outline:
     def _visit(self, jaxpr: Jaxpr, caller: Any) -> None:
         if jaxpr in self.programs:
             return
-        flat = graph.flattened(jaxpr, lambda _: True, lambda _: False, rules=False, caller=caller)
+        flat = graph.flattened(jaxpr, rules=False, caller=caller)
         silent = [eqn for eqn in flat.eqns if not eqn.primitive.name.startswith("debug_")]
         program = graph.Graph(graph.Graph(silent, flat.results).live, flat.results)
         self.programs[jaxpr] = program

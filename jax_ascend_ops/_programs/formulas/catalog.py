@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._core.definition import Operator, Rule
+from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.formulas import placeholder, reading, softmax
 from jax_ascend_ops._programs.formulas.matching import Pattern
 from jax_ascend_ops._programs.formulas.terms import UNKNOWN, Node
@@ -99,7 +100,7 @@ def _pattern(formula: Formula, dtype: np.dtype) -> Pattern | None:
     except (TypeError, ValueError, NotImplementedError):  # JAX lacks it in this dtype.
         return None
     known = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
-    program, reader = reading.flattened(closed.jaxpr), reading.Reader(known=known)
+    program, reader = graph.flattened(closed.jaxpr), reading.Reader(known=known)
     for eqn in program.live:
         reader.read(eqn)
     term = reader.term(program.results[0])

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, primitives
+from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic.jaxprs import Atom, bind
@@ -40,10 +40,6 @@ _IGNORED = frozenset({"weak_type", "sharding", "out_sharding"})
 
 def is_real(atom: Atom) -> bool:
     return jnp.issubdtype(getattr(atom.aval, "dtype", bool), jnp.floating)
-
-
-def flattened(jaxpr: Jaxpr, caller: Any = None) -> graph.Graph:
-    return graph.flattened(jaxpr, lambda _: True, lambda _: False, caller=caller)
 
 
 class Reader(terms.Algebra):
@@ -202,7 +198,7 @@ class Reader(terms.Algebra):
             whole = len(eqn.invars) == 1 and shape_of(eqn.invars[0]) == shape
             name, operands = kernel.function.name, map(self.term, eqn.invars)
             return self._function(name, shape, *operands) if ours and whole else None
-        inside, program = Reader(), flattened(body)
+        inside, program = Reader(), graph.flattened(body)
         for inner in program.eqns:
             inside.read(inner)
         layouts, along = _layouts(inside.term(program.results[0]), own_axes(shape))
@@ -235,7 +231,9 @@ def _rule_of(call: JaxprEqn) -> Hashable:
 
     try:
         with call.ctx.manager:
-            return _steps(flattened(jax.make_jaxpr(tangent)(*(x.aval for x in call.invars)).jaxpr))
+            return _steps(
+                graph.flattened(jax.make_jaxpr(tangent)(*(x.aval for x in call.invars)).jaxpr)
+            )
     except Exception:  # A user's rule may refuse in any way, and is then none of JAX's.
         return object()
 

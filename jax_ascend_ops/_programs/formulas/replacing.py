@@ -12,7 +12,6 @@ from jax.extend.core import JaxprEqn, Var
 from jax_ascend_ops._arithmetic.jaxprs import Atom, is_64_bit
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._programs import graph
-from jax_ascend_ops._programs.formulas import reading
 from jax_ascend_ops._programs.formulas.catalog import Formula
 from jax_ascend_ops._programs.formulas.terms import Axes, Constant, Term
 
@@ -42,7 +41,7 @@ def equations(
         closed = jax.make_jaxpr(stable)(*(var.aval for var in inputs))
     if closed.out_avals[0] != wanted:  # Its sharding would change.
         return None
-    program = reading.flattened(closed.jaxpr, root.source_info.traceback)
+    program = graph.flattened(closed.jaxpr, caller=root.source_info.traceback)
     names: dict[Var, Atom] = dict(zip(closed.jaxpr.invars, inputs, strict=True))
     eqns = [eqn.replace(source_info=root.source_info) for eqn in program.live]
     return graph.Graph(eqns, program.results).renamed(lambda var: names.get(var, var))

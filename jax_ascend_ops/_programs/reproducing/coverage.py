@@ -96,7 +96,7 @@ def kind_of(eqn: JaxprEqn) -> Kind:
 
 
 def _refused(jaxpr: Jaxpr, caller: Any = None) -> Iterator[tuple[str, JaxprEqn, Any]]:
-    for eqn in graph.flattened(jaxpr, lambda _: True, lambda _: False, caller=caller).live:
+    for eqn in graph.flattened(jaxpr, caller=caller).live:
         if cause := _cause(eqn, kind := _kind(eqn)):
             yield cause, eqn, eqn.source_info.traceback
         elif kind is Kind.ENTERED:

@@ -48,7 +48,7 @@ def _rows(x: jax.Array, axis: int) -> list[jax.Array]:
 
 def _of_outputs(closed: Any, inputs: Sequence[str]) -> list[str]:
     jaxpr = jaxprs.opened(closed)
-    program = graph.flattened(jaxpr, lambda _: True, lambda _: False, rules=False)
+    program = graph.flattened(jaxpr, rules=False)
     consts = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)
     known = {var: _of_value(value, graph.type_of(var).dtype) for var, value in consts}
     known |= zip(jaxpr.invars, inputs, strict=True)

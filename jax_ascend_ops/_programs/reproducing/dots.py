@@ -53,7 +53,7 @@ def dot(a: Array, b: Array, dimensions: Any, dtype: Any) -> Array:
         return lax.dot_general(steps.wide(a), steps.wide(b), dimensions)
 
     def finished(x: Array) -> Array:
-        return steps.one_zero(steps.rounded(x, dtype))
+        return steps.rounded_sum(x, dtype)
 
     (summed_a, summed_b), (batch_a, batch_b) = dimensions
     rough, length = multiply(a, b), math.prod(a.shape[axis] for axis in summed_a)

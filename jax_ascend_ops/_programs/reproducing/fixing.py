@@ -39,7 +39,7 @@ class Fixing(Rewrite):
         return kind_of(eqn) is Kind.ENTERED
 
     def program(self, closed: Any, caller: Any) -> Graph:
-        flat = graph.flattened(jaxprs.opened(closed), lambda _: True, lambda _: False, rules=False)
+        flat = graph.flattened(jaxprs.opened(closed), rules=False)
         return Graph(flat.live, flat.results)
 
     def steps(self, program: Graph) -> Mapping[JaxprEqn, Step]:
@@ -68,7 +68,7 @@ def _step(program: Graph, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
         if total := _sum_behind(program, eqn):
             aval = graph.type_of(eqn.outvars[0])
             exact = _sum(total, list(map(operand, total.invars))).reshape(aval.shape)
-            results: Sequence[Array] = [steps.one_zero(steps.rounded(exact, aval.dtype))]
+            results: Sequence[Array] = [steps.rounded_sum(exact, aval.dtype)]
         else:
             results = _results(eqn, list(map(operand, eqn.invars)))
     weak = (graph.type_of(var).weak_type for var in eqn.outvars)
@@ -87,7 +87,7 @@ def _results(eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
             kernel = Kernel(coverage.OPERATORS[eqn.primitive])
             return functions.run(kernel, *(x.astype(dtype) for x in operands))
         case Kind.SUM:
-            return [steps.one_zero(steps.rounded(_sum(eqn, operands), dtype))]
+            return [steps.rounded_sum(_sum(eqn, operands), dtype)]
         case Kind.EXTREME:  # Which zero it picks depends on the order.
             return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
         case Kind.EXACT:
@@ -169,7 +169,7 @@ def _convolution(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
     total = limbs.with_specials(
         limbs.bilinear(multiply, a, b, most), finite, lambda: multiply(a, b)
     )
-    return [steps.one_zero(steps.rounded(total, graph.type_of(eqn.outvars[0]).dtype))]
+    return [steps.rounded_sum(total, graph.type_of(eqn.outvars[0]).dtype)]
 
 
 def _cast(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
@@ -208,7 +208,7 @@ def _pooling_slope(eqn: JaxprEqn, source: Array, x: Array) -> Sequence[Array]:
 
     most, precision = math.prod(eqn.params["window_dimensions"]), jnp.finfo(x.dtype).nmant + 1
     total = limbs.linear(add, [source], most, precision, exact_bits=24)
-    return [steps.one_zero(steps.rounded(total, x.dtype))]
+    return [steps.rounded_sum(total, x.dtype)]
 
 
 _SPECIAL: dict[str, Any] = {

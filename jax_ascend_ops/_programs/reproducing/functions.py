@@ -29,7 +29,7 @@ def run(kernel: Kernel, *operands: Array) -> Sequence[Array]:
 def _fixed(kernel: Kernel, *operands: Array) -> tuple[Array, ...]:
     """The CPU's default kernel, as it is where no multiplication is fused with an addition."""
     closed = jax.make_jaxpr(functools.partial(kernel.run, "cpu"))(*operands)
-    program = graph.flattened(closed.jaxpr, lambda _: True, lambda _: False, rules=False)
+    program = graph.flattened(closed.jaxpr, rules=False)
     plan = {eqn: functools.partial(_step, eqn) for eqn in program.live if _is_rounded(eqn)}
     read = jaxprs.run(program.live, jaxprs.inputs(closed, operands), plan)
     return tuple(map(read, program.results))

@@ -75,6 +75,11 @@ def rounded(x: Array, dtype: Any) -> Array:
     return _narrowed(lax.bitcast_convert_type(words, np.float32), dtype)
 
 
+def rounded_sum(x: Array, dtype: Any) -> Array:
+    """The float64 total of a sum or a product, rounded once. A zero is +0."""
+    return one_zero(rounded(x, dtype))
+
+
 def _narrowed(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else compiler.opaque(x.astype(dtype))
 
