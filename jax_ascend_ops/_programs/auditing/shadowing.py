@@ -20,6 +20,8 @@ from jax_ascend_ops._programs.widening import is_float, widened
 
 # XLA takes quadratic time to compile the blame of a long chain, unless a loop ends this often.
 _LOOP = 10
+# Odd multipliers with no pattern in their bits, from the fractions of square roots.
+_MIXERS = [np.uint32(int(n**0.5 % 1 * 2**32) | 1) for n in (2, 3, 7)]
 
 
 class Jitter(NamedTuple):
@@ -36,8 +38,8 @@ class Jitter(NamedTuple):
         if x.dtype.itemsize not in (2, 4):
             return widened(x)
         words = lax.bitcast_convert_type(x, f"u{x.dtype.itemsize}").astype(np.uint32)
-        mixed = (words + self.seed * np.uint32(0x9E3779B9)) * np.uint32(0x2C9277B5)
-        mixed = (mixed ^ mixed >> 15) * np.uint32(0x5F356495)
+        mixed = (words + self.seed * _MIXERS[0]) * _MIXERS[1]
+        mixed = (mixed ^ mixed >> 15) * _MIXERS[2]
         share = lax.bitcast_convert_type(mixed, np.int32).astype(np.float64) * 2.0**-32
         short = words << (32 - (jnp.finfo(x.dtype).nmant + 1) // 2) == 0
         return widened(x) * jnp.where(short, 1, 1 + self.amount * (share + jnp.sign(share) / 2))
