@@ -136,12 +136,25 @@ class FirstDerivativeTest(parameterized.TestCase):
                 worst = [x[error.argmax()] for x in xs]
                 self.assertLessEqual(error.max(), bounds.derivative_bound(mode), (i, mode, worst))
 
+    @parameterized.parameters(*support.SINGLE_VALUED)
+    def test_a_slope_that_dies_away_reaches_zero_in_bfloat16(self, name):
+        """This type keeps subnormal slopes, so an exponential that stops falling would show."""
+        operator = support.OPERATORS[name]
+        x = np.float32([-200, 200])
+        x = x[(x > operator.domain[0]) & (x < operator.domain[1]) & ~support.at_a_pole(name, x)]
+        if x.size:
+            ((exact, _),) = exact_pairs(name, [x], [0])
+            slope = jax.jit(derivative(support.operator(name)))(x.astype(jnp.bfloat16))
+            np.testing.assert_array_equal(np.float32(slope)[abs(exact) < 1e-50], 0)
+
     def test_a_small_cotangent_rescues_a_slope_that_overflows(self):
         for fn, x, factor, expected in [
             (ops.square, np.float32(2e38), 0.25, 1e38),
             (ops.square, np.float32(2.0**-10), 2e38, 2e38 / 2**9),
             (ops.square, np.complex64(2e38j), 0.25, 1e38j),
             (ops.square, np.float16(40000), 0.25, 20000),
+            (ops.log1mexp, np.float16(2.0**-20), 2.0**-10, 2.0**10),
+            (ops.rsqrt, np.float16(2.0**-20), 2.0**-16, -(2.0**13)),
             (ops.tan, np.float16(1.5703125), 2.0**-10, 2.0**-10 / np.cos(1.5703125) ** 2),
         ]:
             factor = x.dtype.type(factor)

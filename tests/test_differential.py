@@ -89,9 +89,19 @@ def holds_our_operators(fn):
 
 FUNCTIONS = dict(public_functions())
 GROUPS = 6
-# At ±1e-30 these are no test. In the first, JAX's slope of expm1 cancels to zero in float64 too. In
-# the second, an older XLA avoids an underflow by merging log(pow(x, b)) in the backward pass.
-NOT_AT_TINY = ("special.boxcox", "gennorm.cdf")
+# At ±1e-30 these are no test. In the first, two equal terms of the slope cancel exactly only where
+# the compiler happens to fuse neither product. In the second, an older XLA avoids an underflow by
+# merging log(pow(x, b)) in the backward pass.
+NOT_AT_TINY = ("special.betaln", "gennorm.cdf")
+
+
+def boxcox(x, power):
+    """JAX's value with the true slope. JAX's own slope cancels to zero, in float64 too."""
+    fixed = jax.lax.stop_gradient(x)
+    return special.boxcox(fixed, power) + (x - fixed) * fixed ** (power - 1)
+
+
+REFERENCES = {"special.boxcox": boxcox}
 
 
 def is_near(got, exact, tolerance):
@@ -121,12 +131,14 @@ class LibraryTest(parameterized.TestCase):
         for name, fn in chosen:
             xs = arguments(required(fn))
             if name in NOT_AT_TINY:
-                xs[0] = np.where(abs(xs[0]) == np.float32(1e-30), np.float32(1e-8), xs[0])
+                xs = [np.where(abs(x) == np.float32(1e-30), np.float32(1e-8), x) for x in xs]
             if name == "special.digamma":  # Below -8, JAX's slope is wrong in float64 too.
                 xs[0] = np.where(xs[0] < -8, -xs[0], xs[0])
             plain = jax.jit(value_and_gradient(fn))
             with jax.enable_x64(True):
-                exact = programs.run(plain, *map(np.float64, xs))
+                exact = programs.run(
+                    value_and_gradient(REFERENCES.get(name, fn)), *map(np.float64, xs)
+                )
             ours = jax.jit(value_and_gradient(ops.substitute(fn)))(*xs)
             for kind, a, b, wanted in zip(
                 ("value", "gradient"), ours, plain(*xs), exact, strict=True

@@ -123,8 +123,39 @@ class KnownValueTest(parameterized.TestCase):
                 (ops.log_ndtr, -1e30, 1e30),
                 (jax.grad(ops.log_ndtr), -1e4, -1),
                 (ops.log1mexp, -200.0, -1),
+                (lambda a: ops.betaln(a, -3.0), 1e-30, 0),
+                (lambda x: ops.pow(x, 2.0**-126, mode="portable"), 0.09375, 2.0**-126 / 0.09375),
+                (lambda x: ops.pow(x, np.float32(2.0**-140)), 2.0**-100, 2.0**-40),
             ]:
                 np.testing.assert_allclose(jax.grad(fn)(x), float(expected), rtol=1e-6)
+
+    @parameterized.parameters("high_precision", "portable")
+    def test_the_slope_of_betaln_where_terms_cancel_or_underflow(self, mode):
+        def exact(a, b):
+            with mpmath.workprec(1300):
+                return float(mpmath.digamma(a) - mpmath.digamma(mpmath.mpf(a) + b))
+
+        for dtype, pairs in {
+            "float32": [
+                (-3 + 2.0**-22, 3),
+                (1.881962e-38, -1.21613e-38),
+                (2.112996e-37, 9.357568e24),
+                (-3.4426654e-26, 3.1921154e-36),
+                (1e-10, 1e-42),
+            ],
+            "float64": [
+                (-3 + 2.0**-51, 3),
+                (3.481330718232155e-10, -3.9999999999999987),
+                (6.677003338256789e-08, -1.0000000000000047),
+                (5.494271196200093e-306, 1.939751240064554),
+                (1e-100, 1e-320),
+            ],
+        }.items():
+            a, b = np.array(pairs, dtype).T
+            with jax.enable_x64(dtype == "float64"):
+                slopes = jax.vmap(jax.grad(support.operator("betaln", mode)))(a, b)
+            wanted = np.array(list(map(exact, a.tolist(), b.tolist())), dtype)
+            np.testing.assert_array_max_ulp(np.asarray(slopes), wanted, 1)
 
     def test_a_wrapped_normal_sample_stays_close_to_jaxs(self):
         def draw(key):

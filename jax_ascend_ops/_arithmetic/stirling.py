@@ -53,6 +53,11 @@ def sine(arithmetic: Arithmetic, r: Number) -> Number:
     return arithmetic.odd_polynomial(_SINE, r)
 
 
+def fine_sine(arithmetic: Arithmetic, r: Number) -> Number:
+    """`sine`, as r and a correction, so that a small r keeps every bit of its pair."""
+    return r.plus_smaller(r * (arithmetic.polynomial(_SINE, r * r) - 1))
+
+
 def pole_factor(arithmetic: Arithmetic, a: Array, negative: Array) -> Number:
     """What vanishes at the poles: a for Γ(a), and |sine(a)| for Γ(-a)."""
     reflected = sine(arithmetic, arithmetic.exactly(abs(offset(a))))

@@ -48,7 +48,7 @@ def jvp(
             return results, [None] * len(results)
         if dtype.itemsize < 4 and (arity > 1 or not isinstance(function, Operator)):
             # These partial derivatives, or their steps, would overflow a narrow type.
-            _, totals = jvp(run, kernel, *jax.tree.map(_in_float32, (operands, tangents)))
+            _, totals = jvp(run, kernel, *jax.tree.map(in_float32, (operands, tangents)))
             return results, jax.tree.map(lambda total: total.astype(dtype), totals)
         if operands[1:]:
             tangents = jax.tree.map(lambda t: promotion.broadcast(t, results[0])[0], tangents)
@@ -56,12 +56,20 @@ def jvp(
         return results, _Point(run, kernel, own, extras, results).chain_rule(function, tangents)
 
 
-def _in_float32(x: Array) -> Array:
+def in_float32(x: Array) -> Array:
     return x.astype(jnp.float32)
 
 
 def times(factor: float, y: Array) -> Array:
     return y * y.dtype.type(factor)
+
+
+def has_short_range(x: Array) -> bool:
+    """Whether its type overflows before float32 does, as float16 and the 8-bit floats do.
+
+    In such a type 1 / x overflows where t / x does not, so a quotient is taken in float32.
+    """
+    return bool(jnp.finfo(x.dtype).maxexp < jnp.finfo(jnp.float32).maxexp)
 
 
 def finite(x: Array) -> Array:

@@ -12,8 +12,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, constants, fits, logarithm, stirling, subnormals
-from jax_ascend_ops._arithmetic.numbers import Number, Scaled
+from jax_ascend_ops._arithmetic import (
+    bits,
+    constants,
+    exponential,
+    fits,
+    logarithm,
+    stirling,
+    subnormals,
+)
+from jax_ascend_ops._arithmetic.numbers import Floats, Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
 from jax_ascend_ops._arithmetic.stirling import SHIFT
 from jax_ascend_ops._core import methods, modes
@@ -159,13 +167,50 @@ def _series_slope(arithmetic: Arithmetic, y: Array, z: Array) -> Array:
     return slope
 
 
+def _raised(x: Array, exponent: Array) -> Array:
+    """x · 2^exponent, for a whole exponent ≥ 0 and an x that may be subnormal."""
+    lift = bits.precision(x.dtype)
+    size, low = subnormals.lifted(bits.magnitude(x), lift)
+    word = bits.to_bits(size)
+    steps = (exponent - jnp.where(low, lift, 0)).astype(word.dtype) << bits.word(x, lift - 1)
+    return jnp.where(size > 0, bits.from_bits(word + steps | bits.sign_bit(x), x.dtype), x)
+
+
+def _away_from_underflow(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Operands at which no low part of a pair underflows, and k: the slope there is 2^-k of ours.
+
+    The slope is b / a(a + b) if both are tiny, so both can be scaled up. After that it is inversely
+    proportional to a tiny a, and proportional to a tiny b.
+    """
+    precision = bits.precision(a.dtype)
+    first, second = (logarithm.split(bits.magnitude(x))[1].astype(np.int32) for x in (a, b))
+    both = jnp.maximum(-(3 * precision // 4 + 2) - jnp.maximum(first, second), 0)
+    first, second = (jnp.maximum(-(2 * precision + 16) - k, both) for k in (first, second))
+    return _raised(a, first), _raised(b, second), first - second + both
+
+
 def _slope(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
-    """ψ(a) - ψ(a + b), as a sum of terms that each hold the step as a factor."""
+    """ψ(a) - ψ(a + b)."""
     arithmetic, top = arithmetic.extended(), jnp.finfo(a.dtype).maxexp
+    if arithmetic.widened:
+        a, b = (
+            bits.flip(subnormals.widened(bits.magnitude(x)), bits.sign_bit(arithmetic.widen(x)))
+            for x in (a, b)
+        )
+        return Scaled(_difference(arithmetic, a, b, np.float64(1), np.float64(1)), [])
+    a, b, k = _away_from_underflow(a, b)
     # What may be huge is counted in larger units, and a step that would underflow is magnified.
     scale = arithmetic.either(jnp.maximum(abs(a), abs(b)) > 2.0 ** (top - 16), 1 / _HEADROOM, 1)
-    slight = abs(b) < 2.0 ** (-top // 2) * abs(a) * bits.at_most(abs(a), 1.0)
-    lift = arithmetic.either(slight, 2.0 ** (3 * top // 8), 1)
+    lift = arithmetic.either(abs(b) < 2.0 ** (-top // 2) * abs(a), 2.0 ** (3 * top // 8), 1)
+    power = exponential.Power(arithmetic, k.astype(bits.to_bits(a).dtype))
+    return Scaled(_difference(arithmetic, a, b, scale, lift), [1 / lift, *power.factors])
+
+
+def _difference(arithmetic: Arithmetic, a: Array, b: Array, scale: Floats, lift: Floats) -> Number:
+    """The slope times `lift`, as a sum of terms that each hold the step b as a factor.
+
+    Sums that might overflow are multiplied by `scale`.
+    """
     start, step, unit = arithmetic.exactly(a), arithmetic.exactly(b), arithmetic.exactly(scale)
     c = start.scaled(scale) + step.scaled(scale)
     step, a_below, c_below = step.scaled(lift).scaled(scale), a < 0, c.value < 0
@@ -186,23 +231,23 @@ def _slope(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
     for shift in (3, 2, 1):
         smooth = smooth + growth / (c_size + unit * shift) / (size + shift)
 
-    # The poles' term is -1/x above zero, and -π cot πx below it.
+    # The poles' term is -1/x above zero, and -π cot πx below it. The two share a denominator.
     r = _offsets(arithmetic, a, b)
     both, nearest = a_below & c_below, r.a.where(a_below, r.c)
-    third = stirling.sine(arithmetic, r.b.where(both, 0.5 - _size(nearest)))
-    a_factor = stirling.sine(arithmetic, r.a).where(a_below, start)
-    c_factor = stirling.sine(arithmetic, r.c).where(c_below, c)
-    across = third.scaled(jnp.where(r.whole == 0, lift, -lift)).where(a_below, step)
-    alike = across / c_factor / a_factor
-    cosine, one = third * constants.PI, arithmetic.constant(1)
-    unlike = cosine.where(a_below, one) / a_factor - cosine.where(c_below, unit) / c_factor
-    return Scaled(-(smooth + alike.where(a_below == c_below, unlike)), [1 / lift])
+    third = stirling.sine(arithmetic, r.b.where(both, nearest.scaled(0.5)))
+    a_factor = stirling.fine_sine(arithmetic, r.a).where(a_below, start)
+    c_factor = stirling.fine_sine(arithmetic, r.c).where(c_below, c)
+    alike = third.scaled(jnp.where(r.whole == 0, lift, -lift)).where(a_below, step)
+    # The cosine is written as 1 less its versine, as beside a pole the leading terms may cancel.
+    versine = third * third * (2 * constants.PI**2)
+    unlike = c_factor - a_factor.scaled(scale) + versine * (-c_factor).where(a_below, a_factor)
+    return -(smooth + alike.where(a_below == c_below, unlike) / c_factor / a_factor)
 
 
 def _slope_edges(y: Array, a: Array, b: Array) -> Array:
     """Zero at a pole or an infinity, as in JAX, so that `where` can mask it."""
-    at_a, _, at_sum = _poles(a, b)
-    return jnp.where(at_a | at_sum | jnp.isinf(a) | jnp.isinf(b), 0, y)
+    at_a, at_b, at_sum = _poles(a, b)
+    return jnp.where(at_a | at_b | at_sum | jnp.isinf(a) | jnp.isinf(b), 0, y)
 
 
 BETALN = Operator(

@@ -15,11 +15,12 @@ from jax_ascend_ops._arithmetic import (
     subnormals,
 )
 from jax_ascend_ops._arithmetic.fits import Fit
-from jax_ascend_ops._arithmetic.numbers import Plain, Scaled
+from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Rule
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
+from jax_ascend_ops._core.derivatives import has_short_range, in_float32
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.exponentials import EXPM1
 
@@ -43,11 +44,23 @@ def _edges(y: Array, x: Array) -> Array:
     return jnp.where(subnormals.is_zero(x), -np.inf, bits.nan_where(bits.is_negative(x), y))
 
 
+def _slope(arithmetic: Arithmetic, x: Array) -> Number:
+    """1 / (e^x - 1). Where e^x overflows the type of x, the formula for it stops growing."""
+    slope = compiler.divide(1, EXPM1.formula(arithmetic, x).value)
+    return Plain(jnp.where(x > jnp.finfo(x.dtype).maxexp * exponential.LN2, 0, slope))
+
+
+def _partial(at: Point, t: Array) -> Array:
+    if has_short_range(t):
+        return (in_float32(t) * at(_SLOPE, in_float32(at.x))).astype(t.dtype)
+    return t * at(_SLOPE)
+
+
 LOG1MEXP = Operator(
     name="log1mexp",
     formula=_log1mexp,
     edges=_edges,
-    partials=(lambda at, t: t * at(_SLOPE),),
+    partials=(_partial,),
     exceptions=methods.FAST_EVERYWHERE,
     typical=(0, 10),
     domain=(0.0, math.inf),
@@ -59,7 +72,7 @@ LOG1MEXP = Operator(
 )
 _SLOPE: Function = Function(
     name="log1mexp_slope",
-    formula=lambda arithmetic, x: Plain(compiler.divide(1, EXPM1.formula(arithmetic, x).value)),
+    formula=_slope,
     edges=lambda y, x: jnp.where(abs(x) < jnp.finfo(x.dtype).eps / 4, compiler.divide(1, x), y),
     partials=(lambda at, t: t * -(at.y * (1 + at.y)),),
 )

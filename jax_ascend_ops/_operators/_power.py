@@ -62,7 +62,11 @@ def _base_slope(arithmetic: Arithmetic, x: Array, e: Array, *rest: Array) -> Sca
     """|e| · |x|^(e - 1), with e - 1 unrounded."""
     exponent = _exponent(arithmetic, e, rest)
     mantissa, power = powers.raised(arithmetic, x, powers.log2(arithmetic, x), exponent - 1)
-    return power.times(arithmetic.exactly(mantissa.value * abs(exponent.value)))
+    lift = bits.precision(e.dtype)
+    size, low = subnormals.lifted(bits.magnitude(e), lift)  # Its product must not underflow.
+    size = jnp.where(low, arithmetic.widen(size), abs(exponent.value))
+    factors = [*power.factors, arithmetic.either(low, 2.0**-lift, 1)]
+    return Scaled(arithmetic.exactly(mantissa.value * size), factors)
 
 
 def _base_slope_edges(y: Array, x: Array, e: Array, *rest: Array) -> Array:

@@ -18,7 +18,7 @@ from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
-from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.derivatives import has_short_range, in_float32, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
@@ -98,10 +98,9 @@ def _partial(name: str, numerator: Fraction) -> Callable[[Point, Array, Array], 
     )
 
     def partial(at: Point, t: Array, x: Array) -> Array:
-        if jnp.finfo(x.dtype).maxexp >= jnp.finfo(np.float32).maxexp:
-            return t * at(slope, x)
-        # In so short a range 1 / x overflows where t / x does not, and nothing is flushed.
-        return (t.astype(np.float32) * float(numerator) / x.astype(np.float32)).astype(x.dtype)
+        if has_short_range(x):
+            return (in_float32(t) * float(numerator) / in_float32(x)).astype(x.dtype)
+        return t * at(slope, x)
 
     return partial
 

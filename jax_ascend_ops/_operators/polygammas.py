@@ -77,10 +77,10 @@ def _polygamma(order: int, arithmetic: Arithmetic, x: Array) -> Scaled:
     """The first or the second derivative of ψ."""
     arithmetic, negative, info = arithmetic.extended(), bits.is_negative(x), jnp.finfo(x.dtype)
     # For a tiny or huge a the result is a power of a. So a is scaled towards 1, and the result is
-    # scaled to make up for that.
+    # scaled to make up for that. Then no low part of a pair underflows before the result does.
     a = bits.within(abs(x), 2.0 ** -(info.maxexp // (order + 1) + 2), info.max)
-    up, down = 2.0 ** (info.maxexp // 16), 2.0 ** -(info.maxexp // 4)
-    tiny, huge = a < down, a > down**-2
+    up, down = 2.0 ** (info.maxexp // 16), 2.0 ** -(info.maxexp // (4 * order))
+    tiny, huge = a < up**-4, a > down ** -(order + 1)
     a = jnp.where(tiny, a * up, jnp.where(huge, a * down, a))
     factor = jnp.where(tiny, up ** (order + 1), arithmetic.either(huge, down**order, 1))
 

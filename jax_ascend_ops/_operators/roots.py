@@ -19,8 +19,8 @@ from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import F32_IN_PAIRS, Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator
-from jax_ascend_ops._core.derivatives import times
+from jax_ascend_ops._core.definition import Function, Operator, Point
+from jax_ascend_ops._core.derivatives import has_short_range, in_float32, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 
@@ -115,6 +115,12 @@ def _rsqrt_edges(y: Array, x: Array) -> Array:
     return jnp.where(subnormals.is_zero(x), bits.flip(x.dtype.type(np.inf), bits.sign_bit(x)), y)
 
 
+def _rsqrt_partial(at: Point, t: Array) -> Array:
+    if has_short_range(t):
+        return (in_float32(t) * (-0.5 * in_float32(at.y) / in_float32(at.x))).astype(t.dtype)
+    return t * (times(-0.5, at.y) / at.x)
+
+
 CBRT = Operator(
     name="cbrt",
     formula=_cbrt,
@@ -138,7 +144,7 @@ RSQRT = Operator(
     name="rsqrt",
     formula=_rsqrt,
     edges=_rsqrt_edges,
-    partials=(lambda at, t: t * (times(-0.5, at.y) / at.x),),
+    partials=(_rsqrt_partial,),
     exceptions={methods.CPU_FLOAT32: methods.Method(F32_IN_PAIRS, _divided_rsqrt, lambda y, x: y)}
     | methods.FAST_EVERYWHERE,
     correct_rounding=CorrectRounding({}),
