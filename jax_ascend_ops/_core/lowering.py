@@ -163,17 +163,28 @@ def _splits_badly(shape: tuple[Any, ...]) -> bool:
     return large and shape[0] % 2 == 1 and shape[-1] < 8
 
 
+def _in_own_loop(kernel: Kernel, *operands: Array) -> Sequence[Array]:
+    """`as_maps`, on stored operands and with stored results."""
+    run = functools.partial(as_maps, kernel, "cpu")
+    if jax_features.KEEPS_BARRIERS:
+        return lax.optimization_barrier(run(*lax.optimization_barrier(operands)))
+    # Nothing is fused into or out of a conditional, and the barrier hides which branch is taken.
+    with promotion.keeping_64_bits(*operands):
+        always = lax.optimization_barrier(np.True_)
+        return lax.cond(always, run, lambda x, *_: [jnp.zeros_like(x)], *operands)
+
+
 def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
     """`as_maps`, with barriers where they pay. Operands that may be `sharded` keep their shape."""
-    x = operands[0]
-    if not jax_features.KEEPS_BARRIERS or kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
+    x, barriers = operands[0], jax_features.KEEPS_BARRIERS
+    if kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
         return as_maps(kernel, "cpu", *operands)
     # Among a library's selects and concatenations, a long kernel would run element by element.
     apart = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2 and x.size >= 2**10
-    if apart or (not sharded and _splits_badly(x.shape)):
-        flat = lax.optimization_barrier([each if sharded else each.ravel() for each in operands])
-        return [y.reshape(x.shape) for y in lax.optimization_barrier(as_maps(kernel, "cpu", *flat))]
+    if apart or (barriers and not sharded and _splits_badly(x.shape)):
+        flat = [each if sharded else each.ravel() for each in operands]
+        return [y.reshape(x.shape) for y in _in_own_loop(kernel, *flat)]
     results = as_maps(kernel, "cpu", *operands)
     # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.
-    stored = kernel.stored and 2**8 <= x.size <= 2**18
+    stored = barriers and kernel.stored and 2**8 <= x.size <= 2**18
     return list(map(lax.optimization_barrier, results)) if stored else results

@@ -261,12 +261,14 @@ BETALN = Operator(
     poles_repeat=True,
     cancels="anywhere",
     bounds=(*modes.NARROW_PAIRS, *modes.STATISTICAL),
+    own_loop=True,
     rules=(Rule("jax.scipy.special.betaln(a, b)"),),
 )
 _SLOPE: Function = Function(
     name="betaln_slope",
     formula=_slope,
     edges=_slope_edges,
+    own_loop=True,
     partials=(
         lambda at, t: t * (at(TRIGAMMA, at.x) - at(TRIGAMMA, at.x + at.operands[1])),
         lambda at, t: t * -at(TRIGAMMA, at.x + at.operands[1]),
