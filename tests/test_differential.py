@@ -177,6 +177,14 @@ class OperatorTest(parameterized.TestCase):
                 worse &= abs(np.float64(theirs[i | 1])) * 2**10 < float(jnp.finfo(b.dtype).max)
             self.assertFalse(worse.any(), (i, a.dtype, np.transpose(grid)[worse][:9].tolist()))
 
+    @parameterized.parameters(name for name in support.OPERATORS if peers.peer(name))
+    def test_a_value_is_finite_wherever_that_of_jax_is(self, name):
+        grid = [axis.ravel() for axis in np.meshgrid(*[EDGES] * support.OPERATORS[name].arity)]
+        ours, theirs = (
+            support.first(jax.jit(fn)(*grid)) for fn in (support.operator(name), peers.peer(name))
+        )
+        self.assertEmpty(np.transpose(grid)[np.isfinite(theirs) & ~np.isfinite(ours)].tolist())
+
     def test_a_masked_branch(self):
         def signed_log(m):
             return lambda x: jnp.where(x >= 0, m.log1p(x), -m.log1p(-x))

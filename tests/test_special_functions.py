@@ -67,6 +67,8 @@ class CancellationTest(parameterized.TestCase):
 
     def test_the_reference_for_two_operands_agrees_with_mpmath(self):
         def betaln(a, b):
+            a, b = sorted((a, b))
+            a += mpmath.ldexp(1, -300)  # Where two poles cancel, the value is a limit.
             return (mpmath.loggamma(a) + mpmath.loggamma(b) - mpmath.loggamma(a + b)).real
 
         functions = {
@@ -109,8 +111,24 @@ class KnownValueTest(parameterized.TestCase):
         a = np.float32([1, 0, 0, 2.5, np.inf, 3, 1])
         b = np.float32([1, 2, 0, -3.5, 2, 1e30, 2.0**100])
         huge = math.log(2) - 3 * math.log(float(b[5]))
-        expected = [0, np.inf, np.nan, -np.inf, -np.inf, huge, -100 * math.log(2)]
+        expected = [0, np.inf, np.inf, -np.inf, -np.inf, huge, -100 * math.log(2)]
         np.testing.assert_array_equal(ops.betaln(a, b), np.float32(expected))
+
+    @parameterized.product(dtype=["float32", "float64"], mode=["high_precision", "portable"])
+    def test_betaln_where_two_poles_cancel(self, dtype, mode):
+        """For a whole b, B(a, b) is (b - 1)! / a(a + 1)...(a + b - 1)."""
+        pairs = [(-3, 2), (-3, 3), (-1, 1), (-200, 7), (-(2**100), 3)]
+        factors = [range(a, a + b) for a, b in pairs]
+        values = [math.lgamma(len(each)) - math.log(abs(math.prod(each))) for each in factors]
+        slopes = [-sum(1 / factor for factor in each) for each in factors]
+        a, b = np.array(pairs, dtype).T
+        fn, tolerance = support.operator("betaln", mode), 4 * np.finfo(dtype).eps
+        with jax.enable_x64(dtype == "float64"):
+            for got in fn(a, b), fn(b, a):
+                np.testing.assert_allclose(got, values, rtol=tolerance)
+            np.testing.assert_allclose(jax.vmap(jax.grad(fn))(a, b), slopes, rtol=tolerance)
+            np.testing.assert_allclose(fn(a, -a), -np.log(-a), rtol=tolerance)
+            np.testing.assert_array_equal(fn(a, -b), np.inf)
 
     def test_slopes(self):
         with mpmath.workprec(100):

@@ -37,6 +37,11 @@ def _size(x: Number) -> Number:
     return x.flipped(bits.sign_bit(x.value))
 
 
+def _unless_zero(arithmetic: Arithmetic, factor: Number) -> Number:
+    """A factor that vanishes at a pole, with 1 for 0. So two poles that meet cancel."""
+    return arithmetic.constant(1).where(factor.value == 0, factor)
+
+
 class _Offsets(NamedTuple):
     """How far a, b and c lie from their nearest integers. That of c is a + b's, less `whole`."""
 
@@ -86,10 +91,11 @@ def _betaln(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
         bits.precision(a.dtype),
         jnp.finfo(a.dtype).maxexp,
     )
-    # Two huge operands are scaled down, as the result is then proportional to them. Tiny ones are
-    # scaled up, which only adds a multiple of ln 2.
+    # If a, b and c are all huge they are scaled down, as the result is then proportional to them.
+    # Tiny operands are scaled up, which only adds a multiple of ln 2.
     smaller, larger = bits.in_order(bits.magnitude(a), bits.magnitude(b))
-    huge, tiny = smaller > 2.0 ** (top // 2), larger < 2.0 ** (-3 * top // 8)
+    huge = bits.at_most(smaller, abs(a + b)) > 2.0 ** (top // 2)
+    tiny = larger < 2.0 ** (-3 * top // 8)
 
     def rescaled(x: Array) -> tuple[Array, Array]:
         size = bits.magnitude(x)
@@ -125,6 +131,7 @@ def _betaln(arithmetic: Arithmetic, a: Array, b: Array) -> Scaled:
 
 def _separated(arithmetic: Arithmetic, x: Number) -> tuple[Number, Array | float]:
     """x as a moderate factor and an exponent, unless there is range to spare."""
+    x = _unless_zero(arithmetic, x)
     if arithmetic.widened:
         return x, 0.0
     large = x.value > 1  # Twice the largest float has no reciprocal.
@@ -150,12 +157,13 @@ def _poles(a: Array, b: Array) -> tuple[Array, Array, Array]:
 
 
 def _betaln_edges(y: Array, a: Array, b: Array) -> Array:
+    """A pole of Γ(a + b) cancels one pole in the numerator, but not two."""
     at_a, at_b, at_sum = _poles(a, b)
-    smaller, infinite = jnp.minimum(a, b), (a == np.inf) | (b == np.inf)
-    rises = at_a | at_b | infinite & (bits.is_negative(a) | bits.is_negative(b))
-    y = jnp.where(rises, np.inf, jnp.where(at_sum | infinite, -np.inf, y))
-    y = jnp.where((a == 1) & (b == 1), 0, y)
-    return bits.nan_where(~(smaller > -np.inf) | rises & at_sum, y)
+    infinite, negative = jnp.isinf(a) | jnp.isinf(b), bits.is_negative(a) | bits.is_negative(b)
+    rises = at_a & at_b | (at_a | at_b) & ~at_sum | infinite & negative
+    y = jnp.where(rises, np.inf, jnp.where(at_sum & ~(at_a | at_b) | infinite, -np.inf, y))
+    y = jnp.where((abs(a) == 1) & (abs(b) == 1) & ~rises, 0, y)
+    return bits.nan_where(jnp.isnan(a) | jnp.isnan(b), y)
 
 
 def _series_slope(arithmetic: Arithmetic, y: Array, z: Array) -> Array:
@@ -241,13 +249,14 @@ def _difference(arithmetic: Arithmetic, a: Array, b: Array, scale: Floats, lift:
     # The cosine is written as 1 less its versine, as beside a pole the leading terms may cancel.
     versine = third * third * (2 * constants.PI**2)
     unlike = c_factor - a_factor.scaled(scale) + versine * (-c_factor).where(a_below, a_factor)
-    return -(smooth + alike.where(a_below == c_below, unlike) / c_factor / a_factor)
+    poles = alike.where(a_below == c_below, unlike) / _unless_zero(arithmetic, c_factor)
+    return -(smooth + poles / _unless_zero(arithmetic, a_factor))
 
 
 def _slope_edges(y: Array, a: Array, b: Array) -> Array:
-    """Zero at a pole or an infinity, as in JAX, so that `where` can mask it."""
+    """Zero at an infinity or a pole that nothing cancels, so that `where` can mask it."""
     at_a, at_b, at_sum = _poles(a, b)
-    return jnp.where(at_a | at_b | at_sum | jnp.isinf(a) | jnp.isinf(b), 0, y)
+    return jnp.where(at_b | (at_a != at_sum) | jnp.isinf(a) | jnp.isinf(b), 0, y)
 
 
 BETALN = Operator(

@@ -117,13 +117,16 @@ def _lgamma(m: Any, x: Any) -> Any:
 
 
 def _betaln(m: Any, a: Any, b: Any) -> Any:
-    if not min(a, b) > -math.inf or a != a or b != b:
+    if a != a or b != b:
         return math.nan
-    if max(a, b) == math.inf:
+    if math.inf in (abs(a), abs(b)):
         return -math.inf if min(a, b) > 0 else math.inf
     m, whole = m.copy(), m.copy()
     m.precision += 32
     whole.precision += 2200
+    if _is_pole(min(a, b)) and max(a, b) % 1 == 0 and (c := whole.add(a, b)) <= 0:
+        # For a whole b > 0, B is (b - 1)! over b factors, whose sizes run from 1 - c up to -a.
+        return _betaln(m, whole.sub(1, c), max(a, b)) if max(a, b) > 0 else math.inf
     (p, q), c, far = sorted((a, b), key=abs), whole.add(a, b), m.precision // 3
     if min(q, c) > 2**far:  # So far out, two terms of Stirling's series are all that count.
         rise = m.fmma(m.sub(q, 0.5), m.log1p(m.div(p, q)), p, m.sub(m.log(c), 1))
@@ -151,13 +154,16 @@ def _quick_betaln(a: Any, b: Any) -> Any:
         np.log(np.where(x > 0, x, np.abs(np.sin(np.pi * r)) / np.pi))
         for x, r in ((a, first), (b, second), (c, third))
     ]
+    whole = (first == 0) & (second == 0) & (c <= 0)
+    poles = [np.where(whole & (term == -np.inf), 0, term) for term in poles]
     y = np.where((a < 0) ^ (b < 0) ^ (c < 0), -smooth, smooth) + poles[2] - poles[0] - poles[1]
-    limit = np.where(np.minimum(a, b) > 0, -np.inf, np.where(c == np.inf, np.inf, np.nan))
-    return np.where(np.isinf(c), limit, y)
+    y = np.where(whole & (np.maximum(a, b) <= 0), np.inf, y)
+    infinite = (np.isinf(a) | np.isinf(b)) & ~np.isnan(np.maximum(a, b))
+    return np.where(infinite, np.where(np.minimum(a, b) > 0, -np.inf, np.inf), y)
 
 
 def _hard_betas(rng: np.random.Generator, count: int, info: Any) -> Any:
-    """One huge argument; the curve on which B is 1; negative ones; and sums beside a pole."""
+    """One huge argument; the curve on which B is 1; negatives; sums beside a pole, or at one."""
     half = count // 2
     huge, moderate = anywhere(rng, count, info), np.exp(rng.uniform(-8, 8, count))
     b = np.exp(rng.uniform(0, 1, half) ** 3 * 0.69 * info.maxexp)
@@ -168,7 +174,10 @@ def _hard_betas(rng: np.random.Generator, count: int, info: Any) -> Any:
     signed = rng.uniform(-30, 30, (2, count)) * rng.choice([0.1, 1], count)
     slight = np.ldexp(rng.uniform(-1, 1, half), -rng.integers(0, info.nmant, half))
     beside = rng.integers(-9, 3, half) - signed[0, :half] + slight
-    return np.concatenate([[moderate, huge], [a, b], signed, [signed[0, :half], beside]], axis=1)
+    whole = np.ceil(np.exp(rng.uniform(0, 1, (2, half // 2)) ** 4 * 0.69 * info.maxexp))
+    meeting = [-whole[0] - whole[1] * rng.integers(0, 2, half // 2), whole[0]]
+    groups = [[moderate, huge], [a, b], signed, [signed[0, :half], beside], meeting]
+    return np.concatenate(groups, axis=1)
 
 
 def _beside_a_zero(y: Any, *_: Any) -> Any:
