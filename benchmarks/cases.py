@@ -13,11 +13,15 @@ from jax_ascend_ops._testing.sweeps import peers
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """An operator on its typical inputs up to `reach`, or log-uniform ones from 1 if it is huge."""
+    """An operator on its typical inputs up to `reach`, or log-uniform ones from 1 if it is huge.
+
+    If `both_signs`, they start from -`reach`, although negative ones are not typical.
+    """
 
     name: str
     dtype: str
     reach: float
+    both_signs: bool = False
 
     @property
     def huge(self):
@@ -38,7 +42,7 @@ class Case:
 
     def inputs(self, size):
         operator, rng = _table.OPERATORS[self.name], np.random.default_rng(0)
-        low = max(operator.typical[0], -self.reach)
+        low = -self.reach if self.both_signs else max(operator.typical[0], -self.reach)
         x = self.reach ** rng.random(size) if self.huge else rng.uniform(low, self.reach, size)
         if self.dtype.startswith("complex"):
             x = x + 1j * rng.permutation(x)
@@ -55,6 +59,8 @@ def cases(name, dtype):
     found = [Case(name, dtype, min(reach, 10) if dtype == "float16" else reach)]
     if operator.fast_limit < np.inf and operator.stands_for and dtype in ("float32", "float64"):
         found.append(Case(name, dtype, 3e38 if dtype == "float32" else 1e308))
+    if operator.above_zero and dtype == "float64":
+        found.append(Case(name, dtype, reach, both_signs=True))
     return found
 
 

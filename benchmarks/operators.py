@@ -83,7 +83,8 @@ def measure(case, size):
     candidates.update(outside_candidates(case.name, x))
     times = timing.race(candidates)
     peers = [label for label in candidates if label not in case.modes]
-    print(f"\n{case.name} of 2^{size.bit_length() - 1} {case.dtype} up to {case.reach:g}")
+    signs = "±" * case.both_signs
+    print(f"\n{case.name} of 2^{size.bit_length() - 1} {case.dtype} up to {signs}{case.reach:g}")
     for label, candidate in candidates.items():
         against = peers if label in case.modes else []
         against = [*against, modes.DEFAULT_MODE] if label == modes.ROUNDED else against

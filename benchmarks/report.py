@@ -73,7 +73,7 @@ def gain(row, peer):
 
 
 def case(row):
-    return f"`{row['name']}` up to {row['reach']:g}"
+    return f"`{row['name']}` up to {'±' * row['both_signs']}{row['reach']:g}"
 
 
 def operator_cells(dtype):

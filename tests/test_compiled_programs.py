@@ -14,6 +14,7 @@ from benchmarks import cliffs, programs
 from jax_ascend_ops._arithmetic import compiler, jax_features
 from jax_ascend_ops._core import lowering
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._testing.sweeps import peers
 from tests import support
 
 MATRIX = support.shaped(512, 384)
@@ -39,6 +40,11 @@ class LoneCallTest(parameterized.TestCase):
             with jax.enable_x64(dtype == "float64"):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)
+            if dtype == "float64" and support.OPERATORS[name].above_zero:
+                # The long kernel waits in a branch, and an older XLA copies what a branch returns.
+                self.assertEqual(program.as_text().count(" conditional("), 1)
+                self.assertLess(temporaries(program), 1024 + 2**19)
+                continue
             self.assertLess(temporaries(program), 1024, mode)
             loops = len(support.OPERATORS[name].results) if dtype == "bfloat16" else 1
             self.assertEqual(support.loop_count(program), loops, mode)
@@ -131,7 +137,7 @@ def unrolled_gradient(sin, steps):
 
 
 @absltest.skipUnless(support.ON_CPU, "about the CPU backend")
-class LongProgramTest(absltest.TestCase):
+class LongProgramTest(parameterized.TestCase):
     def test_an_unrolled_gradient_has_no_more_kernels_than_jnp_has_sines(self):
         x = support.shaped(4096)
         ours, theirs = (
@@ -154,21 +160,22 @@ class LongProgramTest(absltest.TestCase):
         program = support.compile_program(ops.cos, support.shaped(33333, 3))
         self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
 
-    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
-    def test_a_wrapped_long_kernel_runs_on_a_flat_array_of_its_own(self):
-        def program(a, b):
-            return jax.lax.lgamma(jnp.stack([a, b], axis=-1)).sum()
-
-        x = support.shaped(4096)
-        text = support.compile_program(ops.substitute(program), x, x).as_text()
-        self.assertRegex(text, r"ROOT \S+ = f32\[8192\]\S* map\(")
-
     def test_but_not_if_they_may_be_sharded(self):
         mesh = jax.sharding.Mesh(jax.devices()[:3], ("columns",))
         sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
         x = jax.ShapeDtypeStruct((33333, 3), jnp.float32, sharding=sharding)
         self.assertNotIn("99999", jax.jit(ops.cos).lower(x).as_text())
         self.assertNotIn("99999", support.exported_text(ops.cos, "cpu", support.shaped(33333, 3)))
+
+    @parameterized.parameters(name for name, op in support.OPERATORS.items() if op.own_loop)
+    def test_a_wrapped_long_kernel_runs_on_a_flat_array_of_its_own(self, name):
+        def program(a, b):
+            operands = [jnp.stack([a, b], axis=-1), jnp.stack([b, a], axis=-1)]
+            return peers.peer(name)(*operands[: support.OPERATORS[name].arity]).sum()
+
+        x = support.shaped(4096)
+        text = support.compile_program(ops.stabilize(program), x, x).as_text()
+        self.assertRegex(text, r"ROOT \S+ = f32\[8192\]\S* map\(")
 
     def test_a_call_adds_a_few_operations_to_its_loop(self):
         """From some thousands of operations on, XLA no longer vectorises a loop."""

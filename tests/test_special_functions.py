@@ -87,6 +87,36 @@ class CancellationTest(parameterized.TestCase):
             np.testing.assert_allclose(precise[kept], wanted, rtol=2.0**-52)
 
 
+@parameterized.parameters(name for name, op in support.OPERATORS.items() if op.above_zero)
+class AboveZeroTest(parameterized.TestCase):
+    """In float64, an array of positive numbers takes a branch of its own."""
+
+    def setUp(self):
+        super().setUp()
+        self.enter_context(jax.enable_x64(True))
+
+    def test_it_keeps_the_bound(self, name):
+        x = abs(np.concatenate([inputs.sample(name, 1500), inputs.edge_cases(name)]))
+        x = x[x >= np.finfo(x.dtype).tiny]
+        support.assert_within_bound(support.operator(name), name, "high_precision", x)
+
+    def test_one_other_element_is_right_and_changes_no_neighbour(self, name):
+        fn, x = support.operator(name), np.random.default_rng(0).uniform(0, 9, (67, 31))
+        before = np.asarray(fn(x))
+        for other in -2.5, 0.0, -0.0, 1e-310, np.nan, -np.inf:
+            x[40, 30] = other
+            after = np.array(fn(x))
+            expected = references.precise_values(*references.resolve(name), x[40, 30:]).high
+            np.testing.assert_allclose(after[40, 30:], expected, rtol=1e-13)
+            after[40, 30] = before[40, 30]
+            np.testing.assert_array_equal(after, before)
+
+    def test_a_sharded_array_needs_no_collective(self, name):
+        sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("rows",)), jax.P("rows"))
+        x = jax.ShapeDtypeStruct((4096,), np.float64, sharding=sharding)
+        self.assertNotIn("all-", support.compile_program(support.operator(name), x).as_text())
+
+
 class KnownValueTest(parameterized.TestCase):
     @parameterized.product(
         dtype=["bfloat16", "float32", "float64"], mode=["high_precision", "portable"]

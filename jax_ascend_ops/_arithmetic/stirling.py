@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, constants, logarithm
 from jax_ascend_ops._arithmetic.fits import EXTENDED, Fit
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 
 SHIFT = 3.5
@@ -70,6 +70,12 @@ def correction(arithmetic: Arithmetic, inverse: Number) -> Number:
     return roughly.odd_polynomial(
         _LOG_GAMMA, inverse, arithmetic.exactly(inverse.value * inverse.value)
     )
+
+
+def plain_correction(arithmetic: Arithmetic, inverse: Array) -> Array:
+    """`correction`, in single floats."""
+    plain = arithmetic.extended().changed("working", number=Plain)
+    return correction(plain, Plain(inverse)).value
 
 
 def capped(arithmetic: Arithmetic, a: Number) -> Number:

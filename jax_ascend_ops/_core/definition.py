@@ -157,6 +157,8 @@ class Function:
       rounds_itself: Whether the formula takes the operands as they are, and gives finished arrays.
       own_loop: Whether its kernel is so long that `substitute` should run it in a loop of its own,
         and not let it fuse with its neighbours.
+      above_zero: A far quicker function that stands in for it at positive float64 arguments on a
+        CPU. Its own kernel then runs only if the array holds some other argument.
       exact: Whether the result is rounded at most once in every type, so that it has no modes.
     """
 
@@ -176,6 +178,7 @@ class Function:
     complex_formula: Callable[[Arithmetic, Array, Array], tuple[Array, Array]] | None = None
     rounds_itself: bool = False
     own_loop: bool = False
+    above_zero: Function | None = None
     exact: bool = False
 
     def __repr__(self) -> str:

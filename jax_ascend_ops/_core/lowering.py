@@ -8,6 +8,7 @@ XLA's own sine is, and is still vectorised. Nor can XLA's algebra see a rounding
 StableHLO lists `map` as deprecated. On a jax that lacks it, kernels are written out.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from jax.interpreters import mlir
 
 from jax_ascend_ops._arithmetic import bits, compiler, jax_features
 from jax_ascend_ops._core import promotion
+from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Platform
 
@@ -174,11 +176,9 @@ def _in_own_loop(kernel: Kernel, *operands: Array) -> Sequence[Array]:
         return lax.cond(always, run, lambda x, *_: [jnp.zeros_like(x)], *operands)
 
 
-def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
-    """`as_maps`, with barriers where they pay. Operands that may be `sharded` keep their shape."""
+def _steered(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
+    """`as_maps`, with barriers where they pay."""
     x, barriers = operands[0], jax_features.KEEPS_BARRIERS
-    if kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
-        return as_maps(kernel, "cpu", *operands)
     # Among a library's selects and concatenations, a long kernel would run element by element.
     apart = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2 and x.size >= 2**10
     if apart or (barriers and not sharded and _splits_badly(x.shape)):
@@ -188,3 +188,30 @@ def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
     # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.
     stored = barriers and kernel.stored and 2**8 <= x.size <= 2**18
     return list(map(lax.optimization_barrier, results)) if stored else results
+
+
+def _positives_first(kernel: Kernel, quick: Function, x: Array) -> Array:
+    """Runs `quick`, and then the kernel itself only if some element is not positive.
+
+    A positive element keeps the first result in either case, so its neighbours cannot change it.
+    """
+
+    def mended(x: Array, y: Array) -> Array:
+        return jnp.where(x > 0, y, as_maps(kernel, "cpu", x)[0])
+
+    with promotion.keeping_64_bits(x):
+        (y,) = _steered(dataclasses.replace(kernel, function=quick), x, sharded=False)
+        return lax.cond(x.min() > 0, lambda _, y: y, mended, x, y)
+
+
+def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
+    """The kernel's results on a CPU.
+
+    Operands that may be `sharded` keep their shape, and no branch depends on their values.
+    """
+    x, quick = operands[0], kernel.function.above_zero
+    if kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
+        return as_maps(kernel, "cpu", *operands)
+    if quick and x.dtype == np.float64 and x.size and kernel.mode != "portable" and not sharded:
+        return [_positives_first(kernel, quick, x.ravel()).reshape(x.shape)]
+    return _steered(kernel, *operands, sharded=sharded)

@@ -1,13 +1,14 @@
 """lgamma and gamma, from Stirling's series."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, exponential, logarithm, stirling, subnormals
+from jax_ascend_ops._arithmetic import bits, compiler, exponential, logarithm, stirling, subnormals
 from jax_ascend_ops._arithmetic.fits import EXTENDED, Fit
 from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
@@ -26,6 +27,16 @@ _BESIDE_ONE = Fit(
 _BESIDE_TWO = Fit(
     "lgamma_two", lambda m, d: m.loggamma(2 + d) / d, _NEAR, -_NEAR, None, EXTENDED, 10
 )
+# From 3/4 to 4, ln Γ(x) is (x - 1)(x - 2) times a polynomial in (x - c) / (x + c).
+_CENTRE, _LOWEST = 1.75, 0.75
+
+
+def _without_zeros(m: Any, w: Any) -> Any:
+    x = _CENTRE * (1 + w) / (1 - w)
+    return m.loggamma(x) / ((x - 1) * (x - 2))
+
+
+_MIDDLE = Fit("lgamma_middle", _without_zeros, 0.3914, -0.4001, None, ("double_pair",), 2)
 # Beyond this, Γ(a) overflows, and Γ(-a) rounds to zero even beside a pole.
 _FAR = {np.dtype(np.float32): 48.0, np.dtype(np.float64): 190.0}
 _HEADROOM = 2.0**16
@@ -49,6 +60,31 @@ def _lgamma(arithmetic: Arithmetic, x: Array) -> Scaled:
     y = stirling.beside_zero(arithmetic, y, _BESIDE_ONE, 1 - x)
     y = stirling.beside_zero(arithmetic, y, _BESIDE_TWO, x - 2)
     return Scaled(y, [] if shrink is None else [arithmetic.either(huge, _HEADROOM, 1)])
+
+
+def _above_zero(arithmetic: Arithmetic, x: Array) -> Scaled:
+    """ln Γ(x) for a float64 x > 0, with one logarithm, and with no terms that cancel."""
+    arithmetic, one = arithmetic.with_estrin(), arithmetic.constant(1)
+    small, large = x < _LOWEST, x >= stirling.SHIFT + 0.5
+    v = jnp.where(large, bits.at_most(x, 2.0**1020) - 0.5, x)
+    f, k = logarithm.split(v)
+    log = logarithm.joined(arithmetic, arithmetic.exactly(f), k)
+
+    # The middle polynomial gives ln Γ(1 + t), from which a small x then takes ln x away. One
+    # division gives either its variable or 1/v.
+    t = jnp.where(small, x, compiler.opaque(x - 1))
+    w = compiler.divide(
+        jnp.where(large, 1, t + (1 - _CENTRE)), jnp.where(large, v, t + (1 + _CENTRE))
+    )
+    step, quickly = arithmetic.exactly(t), arithmetic.changed("fits", tail_share=1 / 2)
+    middle = step * (step - 1) * quickly.polynomial(_MIDDLE, arithmetic.exactly(w))
+    middle = (-log).where(small, arithmetic.constant(0)).plus_smaller(middle)
+
+    # Stirling's series is scaled down, so that it overflows as a whole.
+    rest = stirling.plain_correction(arithmetic, w) + float(stirling.HALF_LN_TWO_PI)
+    far = arithmetic.exactly(v / _HEADROOM) * log.plus_smaller(-one)
+    far = far.plus_tail(rest / _HEADROOM)
+    return Scaled(far.where(large, middle), [arithmetic.either(large, _HEADROOM, 1)])
 
 
 def _lgamma_edges(y: Array, x: Array) -> Array:
@@ -89,6 +125,12 @@ def _slope_edges(y: Array, x: Array) -> Array:
     )
 
 
+_ABOVE_ZERO = Function(
+    name="lgamma_above_zero",
+    formula=_above_zero,
+    partials=(lambda at, t: t * at(DIGAMMA),),
+    own_loop=True,
+)
 LGAMMA = Operator(
     name="lgamma",
     formula=_lgamma,
@@ -100,6 +142,7 @@ LGAMMA = Operator(
     cancels="below zero",
     bounds=modes.STATISTICAL,
     own_loop=True,
+    above_zero=_ABOVE_ZERO,
     stands_for=lax.lgamma_p,
 )
 GAMMA: Operator = Operator(

@@ -176,7 +176,7 @@ def _hard_betas(rng: np.random.Generator, count: int, info: Any) -> Any:
     beside = rng.integers(-9, 3, half) - signed[0, :half] + slight
     whole = np.ceil(np.exp(rng.uniform(0, 1, (2, half // 2)) ** 4 * 0.69 * info.maxexp))
     meeting = [-whole[0] - whole[1] * rng.integers(0, 2, half // 2), whole[0]]
-    groups = [[moderate, huge], [a, b], signed, [signed[0, :half], beside], meeting]
+    groups: list[Any] = [[moderate, huge], [a, b], signed, [signed[0, :half], beside], meeting]
     return np.concatenate(groups, axis=1)
 
 
