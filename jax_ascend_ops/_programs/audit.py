@@ -68,7 +68,7 @@ def _audit_of(closed: Any, arrays: Sequence[Array], positions: Sequence[int]) ->
 
 
 def _line(eqn: JaxprEqn) -> tuple[str | None, int | None]:
-    return source_lines.line_of(eqn.source_info.traceback) or (None, None)
+    return source_lines.line_of(eqn.source_info.traceback)
 
 
 class _Auditor:

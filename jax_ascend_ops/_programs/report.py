@@ -84,7 +84,9 @@ def _sites(jaxpr: Any, policy: Policy, closed: str | None, caller: Any) -> Itera
         program, findings = recognition.stabilized(jaxpr, policy)
         for formula, root, _, reason in findings:
             fate = _LEFT + reason if reason else _FORMULA + formula.rule.written
-            yield Site(formula.name, fate, *_line(caller or root.source_info.traceback))
+            yield Site(
+                formula.name, fate, *source_lines.line_of(caller or root.source_info.traceback)
+            )
     else:
         program = graph.flattened(
             opened(jaxpr), lambda e: not policy.why_closed(e), lambda _: False
@@ -97,9 +99,13 @@ def _sites(jaxpr: Any, policy: Policy, closed: str | None, caller: Any) -> Itera
             continue
         if operator := policy.operator_for(eqn):
             reason = closed or policy.why_left(eqn) or left.get(eqn)
-            yield Site(operator.name, _LEFT + reason if reason else _REPLACED, *_line(traceback))
+            yield Site(
+                operator.name,
+                _LEFT + reason if reason else _REPLACED,
+                *source_lines.line_of(traceback),
+            )
         elif _is_inexact(eqn):
-            yield Site(eqn.primitive.name, _INEXACT, *_line(traceback))
+            yield Site(eqn.primitive.name, _INEXACT, *source_lines.line_of(traceback))
         for body in graph.bodies(eqn):
             blamed = traceback if graph.is_call(eqn) and source_lines.is_built_in(body) else caller
             inside = _sites(body, policy, closed or policy.why_closed(eqn), blamed)
@@ -121,10 +127,6 @@ def _listed_under_mesh(eqn: JaxprEqn, sites: Iterator[Site]) -> list[Site]:
     with eqn.ctx.manager:
         jax.make_jaxpr(interpreter.under_mesh(eqn, body, ()))(*(x.aval for x in eqn.invars))
     return found
-
-
-def _line(traceback: Any) -> tuple[str | None, int | None]:
-    return source_lines.line_of(traceback) or (None, None)
 
 
 def _is_inexact(eqn: JaxprEqn) -> bool:

@@ -18,11 +18,11 @@ def is_users(filename: str) -> bool:
     return not filename.startswith((*_FRAMEWORK, *_INSTALLED, "<frozen"))
 
 
-def line_of(traceback: Any) -> tuple[str, int] | None:
-    """The innermost file and line of the user's own; failing that, of a library's."""
+def line_of(traceback: Any) -> tuple[str | None, int | None]:
+    """The innermost file and line of the user's own; failing that, a library's, or two Nones."""
     frames = [f for f in getattr(traceback, "frames", ()) if not f.file_name.startswith(_FRAMEWORK)]
     chosen = next((f for f in frames if is_users(f.file_name)), frames[0] if frames else None)
-    return chosen and (chosen.file_name, chosen.line_num)
+    return (chosen.file_name, chosen.line_num) if chosen else (None, None)
 
 
 def is_built_in(jaxpr: Any) -> bool:

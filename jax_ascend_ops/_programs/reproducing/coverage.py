@@ -114,9 +114,9 @@ def check(jaxpr: Jaxpr, allowed: Collection[str]) -> None:
     lines, causes = {}, {}
     for cause, eqn, traceback in _refused(jaxpr):
         if cause not in allowed and graph.title(eqn) not in allowed:
-            found = source_lines.line_of(traceback)
+            file, line = source_lines.line_of(traceback)
             step = f"`{graph.title(eqn)}`" + f" with {cause}" * (cause != graph.title(eqn))
-            where = f" at {os.path.relpath(found[0])}:{found[1]}" if found else ""
+            where = f" at {os.path.relpath(file)}:{line}" if file else ""
             lines[f"  {step}{where}"] = causes[cause] = True
     if lines:
         raise ValueError(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._arithmetic import bits, compiler
 from jax_ascend_ops._core import sums
 from jax_ascend_ops._programs.reproducing import steps
 
@@ -57,7 +57,7 @@ def _maxima(a: Array, b: Array, lowest: int) -> tuple[Array, Array]:
 
 
 def _power_of_two(exponent: Array) -> Array:
-    return lax.bitcast_convert_type((exponent.astype(np.int64) + 1023) << 52, np.float64)
+    return bits.power_of_two(exponent.astype(np.uint64), np.float64)
 
 
 def limb(x: Array, place: Array, width: int) -> Array:
