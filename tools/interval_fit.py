@@ -61,7 +61,7 @@ class Model:
 
     @np.errstate(all="ignore")
     def failures(self, cases, coefficients, compilers):
-        """The same for whether any compiler misrounds. A subnormal is raised, as in a kernel."""
+        """Where any of the compilers misrounds. A subnormal is raised, as in a kernel."""
         lift = np.copysign(_SMALLEST_NORMAL, cases.tie) * (abs(cases.tie) < _SMALLEST_NORMAL)
         failed = False
         for value, _, _ in self._runs(cases, coefficients, compilers):

@@ -90,7 +90,7 @@ def _interrupted() -> int:
 
 def run(argv: Sequence[str] | None = None) -> int:
     """Runs the command on `argv` (by default, the process's) and returns its exit status."""
-    if argv is None:  # The process is ours.
+    if argv is None:  # This is the command itself, not a caller whose signals we would take.
         signals.take_over(_interrupted)
     try:
         try:

@@ -49,11 +49,11 @@ class Scheme(abc.ABC):
         return _MAX_32_BITS
 
     def tiled(self, tile_size: int) -> "Scheme":
-        """The same scheme with tiles of this many elements."""
+        """A copy of this scheme with tiles of this many elements."""
         return dataclasses.replace(self, own_tile=as_count("tile_size", tile_size, least=1))
 
     def lent(self, scratch_bytes: int) -> "Scheme":
-        """The same scheme with a scratch buffer of this size."""
+        """A copy of this scheme with a scratch buffer of this size."""
         raise ValueError(
             "scratch_bytes is for cosh and the other operators that work in scratch chunks, "
             f"not in {self.title}"

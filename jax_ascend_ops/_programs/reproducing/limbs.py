@@ -127,7 +127,7 @@ def linear(
 
 
 def bilinear(multiply: Callable[[Array, Array], Array], a: Array, b: Array, most: int) -> Array:
-    """The same for sums of products, with one `multiply` for each two limbs."""
+    """A sum of products in float64, rounded to odd, with one `multiply` for each two limbs."""
     width = (48 - most.bit_length()) // 2  # This leaves room for 32 pairs at one place.
     first, second = (span_of([x], jnp.finfo(x.dtype).nmant + 1) for x in (a, b))
     m, n = first.limbs(width), second.limbs(width)

@@ -23,7 +23,7 @@ class Exact(NamedTuple):
     floor: Floats | None = None
 
     def at(self, places: Any) -> "Exact":
-        """Those that a NumPy index chooses."""
+        """The numbers that a NumPy index chooses."""
         floor = None if self.floor is None else self.floor[places]
         return Exact(self.high[places], self.tail[places], floor)
 

@@ -163,7 +163,7 @@ def _quick_betaln(a: Any, b: Any) -> Any:
 
 
 def _hard_betas(rng: np.random.Generator, count: int, info: Any) -> Any:
-    """One huge argument; the curve on which B is 1; negatives; sums beside a pole, or at one."""
+    """Pairs with a huge or a negative argument, with B near 1, or with a sum near a pole."""
     half = count // 2
     huge, moderate = anywhere(rng, count, info), np.exp(rng.uniform(-8, 8, count))
     b = np.exp(rng.uniform(0, 1, half) ** 3 * 0.69 * info.maxexp)
