@@ -41,9 +41,8 @@ class LoneCallTest(parameterized.TestCase):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)
             if dtype == "float64" and support.OPERATORS[name].above_zero:
-                # The long kernel waits in a branch, and an older XLA copies what a branch returns.
                 self.assertEqual(program.as_text().count(" conditional("), 1)
-                self.assertLess(temporaries(program), 1024 + 2**19)
+                self.assertLess(temporaries(program), 2**15)
                 continue
             self.assertLess(temporaries(program), 1024, mode)
             loops = len(support.OPERATORS[name].results) if dtype == "bfloat16" else 1
@@ -160,7 +159,26 @@ class LongProgramTest(parameterized.TestCase):
         program = support.compile_program(ops.cos, support.shaped(33333, 3))
         self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
 
-    def test_but_not_if_they_may_be_sharded(self):
+    def test_an_array_with_an_explicit_axis_on_one_device_keeps_its_shape(self):
+        mesh = jax.make_mesh((1,), ("columns",), axis_types=(jax.sharding.AxisType.Explicit,))
+        sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
+        for fn, shape, dtype in [
+            (ops.cos, (33333, 3), np.float32),
+            (ops.lgamma, (2, 2), np.float64),
+            (ops.substitute(jax.lax.lgamma), (64, 32), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (64, 256), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (256, 32), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(0)), (4096, 2048), np.float32),
+        ]:
+            with jax.enable_x64(dtype == np.float64), jax.set_mesh(mesh):
+                x = np.full(shape, 2.5, dtype)
+                got = jax.jit(fn)(jax.device_put(x, sharding)), jax.jit(fn)(x)
+                replicated = jax.device_put(x, jax.NamedSharding(mesh, jax.P()))
+            with jax.enable_x64(dtype == np.float64):
+                for y in (*got, jax.jit(fn)(replicated)):
+                    np.testing.assert_allclose(y, jax.jit(fn)(x), rtol=1e-4)
+
+    def test_short_rows_are_not_flattened_if_they_may_be_sharded(self):
         mesh = jax.sharding.Mesh(jax.devices()[:3], ("columns",))
         sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
         x = jax.ShapeDtypeStruct((33333, 3), jnp.float32, sharding=sharding)

@@ -101,7 +101,8 @@ class AboveZeroTest(parameterized.TestCase):
         support.assert_within_bound(support.operator(name), name, "high_precision", x)
 
     def test_one_other_element_is_right_and_changes_no_neighbour(self, name):
-        fn, x = support.operator(name), np.random.default_rng(0).uniform(0, 9, (67, 31))
+        fn, x = support.operator(name), abs(inputs.sample(name, 6007 * 31)).reshape(-1, 31)
+        x = np.maximum(x, np.finfo(x.dtype).tiny)
         before = np.asarray(fn(x))
         for other in -2.5, 0.0, -0.0, 1e-310, np.nan, -np.inf:
             x[40, 30] = other
@@ -157,6 +158,13 @@ class KnownValueTest(parameterized.TestCase):
             for got in fn(a, b), fn(b, a):
                 np.testing.assert_allclose(got, values, rtol=tolerance)
             np.testing.assert_allclose(jax.vmap(jax.grad(fn))(a, b), slopes, rtol=tolerance)
+            for near in a, a + a.dtype.type(2.0**-16):
+                bends = [
+                    sum((x + i) ** -2.0 for i in range(int(n)))
+                    for x, n in zip(near.tolist(), b, strict=True)
+                ]
+                got = jax.vmap(jax.grad(jax.grad(fn)))(near, b)
+                np.testing.assert_allclose(got, bends, rtol=50 * tolerance, atol=1e-40)
             np.testing.assert_allclose(fn(a, -a), -np.log(-a), rtol=tolerance)
             np.testing.assert_array_equal(fn(a, -b), np.inf)
 

@@ -54,6 +54,7 @@ REDUCTIONS = {
     "joined": lambda x: jnp.concatenate([bell(x), bell(2 * x)], 1).sum(1),
     "nested": in_space,
     "softplus": lambda x: jax.nn.softplus(gaps(x)).sum(1),
+    "bits": lambda x: jnp.where(jnp.signbit(jnp.sin(gaps(x))), 0, bell(x)).sum(1),
     "bfloat16": lambda x: bell(x.astype(jnp.bfloat16)).max(1),
 }
 

@@ -1,6 +1,7 @@
 """Workarounds for XLA. Each is an identity in value, and costs nothing once LLVM has seen it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.extend.backend
 import jax.numpy as jnp
@@ -54,12 +55,16 @@ def sqrt(x: Array) -> Array:
     return opaque(lax.sqrt(x))
 
 
+def has_explicit_axes(*types: Any) -> bool:
+    """Whether a type names a mesh axis. JAX then limits reshapes and slices, even on one device."""
+    return any(axis is not None for each in types for axis in each.sharding.spec)
+
+
 def look_up(table: Array, index: Array) -> Array:
     """table[index], for indices that are known to be in range."""
     if index.ndim == 0:
         return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
-    sharding = jax.typeof(index).sharding
-    explicit = sharding if any(axis is not None for axis in sharding.spec) else None
+    explicit = jax.typeof(index).sharding if has_explicit_axes(jax.typeof(index)) else None
     return table.at[index].get(
         mode="promise_in_bounds", wrap_negative_indices=False, out_sharding=explicit
     )

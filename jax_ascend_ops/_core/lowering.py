@@ -8,7 +8,6 @@ XLA's own sine is, and is still vectorised. Nor can XLA's algebra see a rounding
 StableHLO lists `map` as deprecated. On a jax that lacks it, kernels are written out.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -43,7 +42,11 @@ def may_be_sharded(context: Any) -> bool:
     """
     module = context.module_context
     devices = getattr(module.axis_context, "num_devices", None)
-    return devices != 1 or module.lowering_parameters.for_export
+    return (
+        devices != 1
+        or compiler.has_explicit_axes(*context.avals_in)
+        or module.lowering_parameters.for_export
+    )
 
 
 def _lower_map(
@@ -166,7 +169,7 @@ def _splits_badly(shape: tuple[Any, ...]) -> bool:
 
 
 def _in_own_loop(kernel: Kernel, *operands: Array) -> Sequence[Array]:
-    """`as_maps`, on stored operands and with stored results."""
+    """`as_maps`, fused with nothing: its operands and results pass through memory."""
     run = functools.partial(as_maps, kernel, "cpu")
     if jax_features.KEEPS_BARRIERS:
         return lax.optimization_barrier(run(*lax.optimization_barrier(operands)))
@@ -176,36 +179,24 @@ def _in_own_loop(kernel: Kernel, *operands: Array) -> Sequence[Array]:
         return lax.cond(always, run, lambda x, *_: [jnp.zeros_like(x)], *operands)
 
 
-def _steered(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
-    """`as_maps`, with barriers where they pay."""
-    x, barriers = operands[0], jax_features.KEEPS_BARRIERS
-    # Among a library's selects and concatenations, a long kernel would run element by element.
-    apart = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2 and x.size >= 2**10
-    if apart or (barriers and not sharded and _splits_badly(x.shape)):
-        flat = [each if sharded else each.ravel() for each in operands]
-        return [y.reshape(x.shape) for y in _in_own_loop(kernel, *flat)]
-    results = as_maps(kernel, "cpu", *operands)
-    # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.
-    stored = barriers and kernel.stored and 2**8 <= x.size <= 2**18
-    return list(map(lax.optimization_barrier, results)) if stored else results
+def _by_sign(kernel: Kernel, quick: Function, x: Array) -> Array:
+    """Runs `quick` alone if every element is positive, and otherwise the kernel too.
 
-
-def _positives_first(kernel: Kernel, quick: Function, x: Array) -> Array:
-    """Runs `quick`, and then the kernel itself only if some element is not positive.
-
-    A positive element keeps the first result in either case, so its neighbours cannot change it.
+    A positive element gets the quick result in either case, so its neighbours cannot change it.
     """
 
-    def mended(x: Array, y: Array) -> Array:
-        return jnp.where(x > 0, y, as_maps(kernel, "cpu", x)[0])
+    def positive(x: Array) -> Array:
+        return as_maps(Kernel(quick, kernel.mode), "cpu", x)[0]
+
+    def mixed(x: Array) -> Array:
+        return jnp.where(x > 0, positive(x), as_maps(kernel, "cpu", x)[0])
 
     with promotion.keeping_64_bits(x):
-        (y,) = _steered(dataclasses.replace(kernel, function=quick), x, sharded=False)
-        return lax.cond(x.min() > 0, lambda _, y: y, mended, x, y)
+        return lax.cond(x.min() > 0, positive, mixed, x)
 
 
 def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
-    """The kernel's results on a CPU.
+    """`as_maps`, with barriers and branches where they pay.
 
     Operands that may be `sharded` keep their shape, and no branch depends on their values.
     """
@@ -213,5 +204,16 @@ def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
     if kernel.is_trivial(x.dtype) or not isinstance(x.size, int):
         return as_maps(kernel, "cpu", *operands)
     if quick and x.dtype == np.float64 and x.size and kernel.mode != "portable" and not sharded:
-        return [_positives_first(kernel, quick, x.ravel()).reshape(x.shape)]
-    return _steered(kernel, *operands, sharded=sharded)
+        return [_by_sign(kernel, quick, x.ravel()).reshape(x.shape)]
+    # Among a library's selects and concatenations, a long kernel would run element by element.
+    # Without barriers, plain JAX would store no such array, so a huge one is left to be fused.
+    barriers = jax_features.KEEPS_BARRIERS
+    long = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2
+    apart = long and 2**10 <= x.size <= (math.inf if barriers else 2**22)
+    if apart or (barriers and not sharded and _splits_badly(x.shape)):
+        flat = [each if sharded else each.ravel() for each in operands]
+        return [y.reshape(x.shape) for y in _in_own_loop(kernel, *flat)]
+    results = as_maps(kernel, "cpu", *operands)
+    # Storing is cheap only while the array stays in the cache, and is no use for a tiny one.
+    stored = barriers and kernel.stored and 2**8 <= x.size <= 2**18
+    return list(map(lax.optimization_barrier, results)) if stored else results

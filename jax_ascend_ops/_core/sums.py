@@ -77,6 +77,7 @@ def _fused(terms: Array, *, axes: Axes, widen: bool) -> Array:
 def _lower_for_cpu(context: Any, terms: Any, **params: Any) -> Any:
     # Several devices cannot combine their partial sums by a reducer that they do not know.
     alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    alone &= not compiler.has_explicit_axes(*context.avals_in)
     return mlir.lower_fun(_fused if alone else plain, False)(context, terms, **params)
 
 

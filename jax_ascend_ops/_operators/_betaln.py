@@ -4,6 +4,7 @@ Of |a|, |b| and |c|, where c = a + b, the largest is the sum of the other two. S
 signs, ln |B(a, b)| is one smooth function of those two, up to its sign, plus terms for the poles.
 """
 
+import math
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -26,8 +27,10 @@ from jax_ascend_ops._arithmetic.precisions import TWO_NARROW_IN_F64, Arithmetic
 from jax_ascend_ops._arithmetic.stirling import SHIFT
 from jax_ascend_ops._core import methods, modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Rule
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
+from jax_ascend_ops._core.derivatives import times
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._operators._sinpi import SINPI
 from jax_ascend_ops._operators.polygammas import TRIGAMMA
 
 _HEADROOM = 2.0**16
@@ -259,6 +262,23 @@ def _slope_edges(y: Array, a: Array, b: Array) -> Array:
     return jnp.where(at_b | (at_a != at_sum) | jnp.isinf(a) | jnp.isinf(b), 0, y)
 
 
+def _curvature(at: Point, t: Array) -> Array:
+    """ψ′(a) - ψ′(c). Below zero both are reflected, so that their poles cancel algebraically."""
+    a, b = at.operands
+    c = a + b
+    below = (a < -0.5) & (c < 0.5)
+    first, second = jnp.where(below, 1 - c, a), jnp.where(below, 1 - a, c)
+
+    def sine(x: Array, otherwise: float) -> Array:
+        return at(SINPI, jnp.where(below, x, x.dtype.type(otherwise)))
+
+    # π² / sin² πa - π² / sin² πc, which is zero for a whole b.
+    poles = times(math.pi**2, sine(b, 0) * sine(a + c, 0))
+    for factor in [sine(a, 0.5), sine(c, 0.5)] * 2:
+        poles = poles / jnp.where(factor == 0, factor.dtype.type(1), factor)
+    return t * (at(TRIGAMMA, first) - at(TRIGAMMA, second) + poles)
+
+
 BETALN = Operator(
     name="betaln",
     formula=_betaln,
@@ -279,7 +299,7 @@ _SLOPE: Function = Function(
     edges=_slope_edges,
     own_loop=True,
     partials=(
-        lambda at, t: t * (at(TRIGAMMA, at.x) - at(TRIGAMMA, at.x + at.operands[1])),
+        _curvature,
         lambda at, t: t * -at(TRIGAMMA, at.x + at.operands[1]),
     ),
 )

@@ -129,7 +129,6 @@ _ABOVE_ZERO = Function(
     name="lgamma_above_zero",
     formula=_above_zero,
     partials=(lambda at, t: t * at(DIGAMMA),),
-    own_loop=True,
 )
 LGAMMA = Operator(
     name="lgamma",

@@ -126,7 +126,8 @@ def _joined(piece: _Piece, parts: int, count: int, axis: int) -> list[Any]:
         shape = (*y.shape[:axis], y.shape[axis] // count * parts, *y.shape[axis + 1 :])
         # To update part of a bfloat16 array, XLA would convert all of it and back.
         narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
-        return jnp.zeros_like(y, np.float32 if narrow else y.dtype, shape)
+        with jax.sharding.use_abstract_mesh(jax.typeof(y).sharding.mesh):  # An update must match.
+            return jnp.zeros_like(y, np.float32 if narrow else y.dtype, shape)
 
     example = jaxprs.evaluate(one, [firsts[0]])  # Read only for its types, so never computed.
     results, _ = lax.scan(step, list(map(blank, example)), firsts)

@@ -14,7 +14,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._arithmetic import compiler, jaxprs
 from jax_ascend_ops._core.interop import sparse
 from jax_ascend_ops._programs import blocks, graph
 
@@ -99,6 +99,7 @@ def _lower_for_cpu(context: Any, *operands: Any, jaxpr: Any) -> Any:
         alone = set(axes.manual_axes) >= set(axes.mesh.axis_names)
     else:
         alone = getattr(axes, "num_devices", None) == 1
+    alone &= not compiler.has_explicit_axes(*context.avals_in)
     run = blocks.evaluate if alone else jaxprs.evaluate
     return mlir.lower_fun(lambda *xs: run(jaxpr, xs))(context, *operands)
 

@@ -48,6 +48,13 @@ def is_call(eqn: JaxprEqn) -> bool:
     return title(eqn) in _CALLS
 
 
+def is_elementwise(eqn: JaxprEqn) -> bool:
+    """A cast of bits counts too, if it is between types of one width."""
+    if eqn.primitive.name == "bitcast_convert_type":
+        return shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0])
+    return eqn.primitive.name in elementwise.ALL
+
+
 def reduced_axes(eqn: JaxprEqn) -> tuple[int, ...] | None:
     """The axes that it reduces, or None if it is no reduction.
 

@@ -9,7 +9,6 @@ from jax_ascend_ops._programs import elementwise, graph
 from jax_ascend_ops._programs.graph import Graph, shape_of
 
 _MOVES = graph.RESHAPES | {"broadcast_in_dim", "concatenate", "iota", "transpose"}
-_STREAMED = elementwise.ALL | _MOVES | {"optimization_barrier"}
 # A step that more reductions than this read is stored, and not computed again for each.
 _MOST_READERS = 8
 
@@ -57,7 +56,8 @@ def _is_streamed(eqn: JaxprEqn) -> bool:
         return False
     if graph.is_call(eqn):
         return all(_is_streamed(inner) for body in graph.bodies(eqn) for inner in body.eqns)
-    return eqn.primitive.name in _STREAMED or bool(graph.reduced_axes(eqn))
+    moves = eqn.primitive.name in _MOVES | {"optimization_barrier"}
+    return moves or graph.is_elementwise(eqn) or bool(graph.reduced_axes(eqn))
 
 
 def _reduces(eqn: JaxprEqn) -> bool:

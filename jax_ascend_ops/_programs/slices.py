@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._arithmetic.jaxprs import Atom, Read
-from jax_ascend_ops._programs import elementwise, graph
+from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.graph import Graph, shape_of
 
 # For each operand, its axis that runs along one of the result's; None if it has none.
@@ -22,7 +22,7 @@ def _operand_axes(eqn: JaxprEqn, axis: int) -> _Axes | None:
     """How a slice along `axis` of the result passes to the operands; None if it cannot."""
     name, params, shape = eqn.primitive.name, eqn.params, shape_of(eqn.outvars[0])
     shapes = list(map(shape_of, eqn.invars))
-    if name in elementwise.ALL or name in ("iota", "optimization_barrier"):
+    if graph.is_elementwise(eqn) or name in ("iota", "optimization_barrier"):
         whole = name != "optimization_barrier" or len(set(shapes)) == 1
         return [axis if own[axis:] and own[axis] > 1 else None for own in shapes] if whole else None
     if name == "concatenate":
