@@ -159,25 +159,6 @@ class LongProgramTest(parameterized.TestCase):
         program = support.compile_program(ops.cos, support.shaped(33333, 3))
         self.assertRegex(program.as_text(), r"f32\[99999\]\S* map\(")
 
-    def test_an_array_with_an_explicit_axis_on_one_device_keeps_its_shape(self):
-        mesh = jax.make_mesh((1,), ("columns",), axis_types=(jax.sharding.AxisType.Explicit,))
-        sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
-        for fn, shape, dtype in [
-            (ops.cos, (33333, 3), np.float32),
-            (ops.lgamma, (2, 2), np.float64),
-            (ops.substitute(jax.lax.lgamma), (64, 32), np.float32),
-            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (64, 256), np.float32),
-            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (256, 32), np.float32),
-            (ops.substitute(lambda x: jnp.sin(x).sum(0)), (4096, 2048), np.float32),
-        ]:
-            with jax.enable_x64(dtype == np.float64), jax.set_mesh(mesh):
-                x = np.full(shape, 2.5, dtype)
-                got = jax.jit(fn)(jax.device_put(x, sharding)), jax.jit(fn)(x)
-                replicated = jax.device_put(x, jax.NamedSharding(mesh, jax.P()))
-            with jax.enable_x64(dtype == np.float64):
-                for y in (*got, jax.jit(fn)(replicated)):
-                    np.testing.assert_allclose(y, jax.jit(fn)(x), rtol=1e-4)
-
     def test_short_rows_are_not_flattened_if_they_may_be_sharded(self):
         mesh = jax.sharding.Mesh(jax.devices()[:3], ("columns",))
         sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
@@ -208,6 +189,38 @@ class LongProgramTest(parameterized.TestCase):
     def test_equal_calls_are_merged(self):
         program = support.compile_program(lambda a: ops.sin(a) * a + ops.sin(a), MATRIX)
         self.assertLen(kernel_sizes(program), 1)
+
+
+class ExplicitMeshTest(absltest.TestCase):
+    """JAX checks these arrays' types at each reshape and update that our lowering adds."""
+
+    def test_an_array_with_an_explicit_axis_on_one_device_keeps_its_shape(self):
+        mesh = jax.make_mesh((1,), ("columns",), axis_types=(jax.sharding.AxisType.Explicit,))
+        sharding = jax.NamedSharding(mesh, jax.P(None, "columns"))
+        for fn, shape, dtype in [
+            (ops.cos, (33333, 3), np.float32),
+            (ops.lgamma, (2, 2), np.float64),
+            (ops.substitute(jax.lax.lgamma), (64, 32), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (64, 256), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(1)), (256, 32), np.float32),
+            (ops.substitute(lambda x: jnp.sin(x).sum(0)), (4096, 2048), np.float32),
+        ]:
+            with jax.enable_x64(dtype == np.float64), jax.set_mesh(mesh):
+                x = np.full(shape, 2.5, dtype)
+                got = jax.jit(fn)(jax.device_put(x, sharding)), jax.jit(fn)(x)
+                replicated = jax.device_put(x, jax.NamedSharding(mesh, jax.P()))
+            with jax.enable_x64(dtype == np.float64):
+                for y in (*got, jax.jit(fn)(replicated)):
+                    np.testing.assert_allclose(y, jax.jit(fn)(x), rtol=1e-4)
+
+    def test_blocks_of_an_array_that_is_replicated_over_a_mesh(self):
+        mesh = jax.make_mesh((2,), ("copies",), axis_types=(jax.sharding.AxisType.Explicit,))
+        x = np.linspace(0, 9, 25_000, dtype=np.float32)
+        fn = jax.jit(functools.partial(ops.sincos, soc="Ascend910B1"))
+        with jax.set_mesh(mesh):
+            within = fn(x)
+        for got in within, fn(jax.device_put(x, jax.NamedSharding(mesh, jax.P()))):
+            np.testing.assert_allclose(got, [np.sin(x), np.cos(x)], atol=2e-7)
 
 
 class SimplifierTest(absltest.TestCase):

@@ -7,7 +7,7 @@ import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 # The compiler option for 512-bit vectors. It changes no result, beyond the order of a sum.
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
@@ -58,6 +58,20 @@ def sqrt(x: Array) -> Array:
 def has_explicit_axes(*types: Any) -> bool:
     """Whether a type names a mesh axis. JAX then limits reshapes and slices, even on one device."""
     return any(axis is not None for each in types for axis in each.sharding.spec)
+
+
+def blank_for(part: Array, shape: Sequence[int], dtype: DTypeLike | None = None) -> Array:
+    """Zeros that can be updated with `part`: on its mesh, and varying as it does in `shard_map`."""
+    with jax.sharding.use_abstract_mesh(jax.typeof(part).sharding.mesh):
+        return jnp.zeros_like(part, dtype, shape)
+
+
+def updated(whole: Array, part: Array, start: Array, axis: int = 0) -> Array:
+    """`whole` with `part` written in. Inside a loop, JAX may have dropped the mesh from `part`."""
+    sharding = jax.typeof(whole).sharding
+    if jax.typeof(part).sharding.mesh.empty and sharding.mesh.explicit_axes:
+        part = jax.sharding.reshard(part, sharding)
+    return lax.dynamic_update_slice_in_dim(whole, part, start, axis, allow_negative_indices=False)
 
 
 def look_up(table: Array, index: Array) -> Array:

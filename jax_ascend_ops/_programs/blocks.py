@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._arithmetic import compiler, jaxprs
 from jax_ascend_ops._arithmetic.jaxprs import Read
 from jax_ascend_ops._programs import contraction, graph
 from jax_ascend_ops._programs.graph import shape_of
@@ -116,9 +116,7 @@ def _joined(piece: _Piece, parts: int, count: int, axis: int) -> list[Any]:
 
     def step(results: list[Any], first: Any) -> tuple[list[Any], None]:
         return [
-            lax.dynamic_update_slice_in_dim(
-                result, y.astype(result.dtype), first * (y.shape[axis] // count), axis
-            )
+            compiler.updated(result, y.astype(result.dtype), first * (y.shape[axis] // count), axis)
             for result, y in zip(results, jaxprs.evaluate(one, [first]), strict=True)
         ], None
 
@@ -126,8 +124,7 @@ def _joined(piece: _Piece, parts: int, count: int, axis: int) -> list[Any]:
         shape = (*y.shape[:axis], y.shape[axis] // count * parts, *y.shape[axis + 1 :])
         # To update part of a bfloat16 array, XLA would convert all of it and back.
         narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
-        with jax.sharding.use_abstract_mesh(jax.typeof(y).sharding.mesh):  # An update must match.
-            return jnp.zeros_like(y, np.float32 if narrow else y.dtype, shape)
+        return compiler.blank_for(y, shape, np.float32 if narrow else y.dtype)
 
     example = jaxprs.evaluate(one, [firsts[0]])  # Read only for its types, so never computed.
     results, _ = lax.scan(step, list(map(blank, example)), firsts)

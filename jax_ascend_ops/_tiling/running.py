@@ -13,7 +13,6 @@ equal blocks side by side, or writes each tile straight into the result.
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_ascend_ops._arithmetic import jax_features
+from jax_ascend_ops._arithmetic import compiler, jax_features
 from jax_ascend_ops._tiling.chips import Soc
 from jax_ascend_ops._tiling.planning import Block, Plan, plan
 from jax_ascend_ops._tiling.schemes import Scheme
@@ -102,7 +101,7 @@ def _tile_by_tile(
     def run_tile(size: int, results: Arrays, start: jax.Array) -> Arrays:
         tiles = fn(*(_tile(x, shape, start, size) for x in arrays))
         return [
-            lax.dynamic_update_slice(result, _widen(y), [start], allow_negative_indices=False)
+            compiler.updated(result, _widen(y), start)
             for result, y in zip(results, jax.tree.leaves(tiles), strict=True)
         ]
 
@@ -113,10 +112,11 @@ def _tile_by_tile(
             results = _map_into(functools.partial(run_tile, tiling.tile_size), results, starts)
         return run_tile(size - whole, results, offset + whole) if whole < size else results
 
-    # Under `shard_map`, the results must vary wherever an operand does.
-    nowhere = functools.reduce(operator.or_, (jnp.zeros_like(x, bool).ravel()[0] for x in arrays))
-    zeros = (jnp.zeros(tiling.size, y.dtype) for y in jax.tree.leaves(types))
-    results = [_widen(jnp.where(nowhere, zero, zero)) for zero in zeros]
+    # This tile is read only for its types, so it is never computed.
+    first = fn(
+        *(_tile(x, shape, jnp.asarray(0), min(tiling.tile_size, tiling.size)) for x in arrays)
+    )
+    results = [compiler.blank_for(_widen(y), [tiling.size]) for y in jax.tree.leaves(first)]
     for start, stop, size in _groups(tiling.blocks):
         offsets = jnp.arange(start, stop, size)
         results = _map_into(functools.partial(run_block, size), results, offsets)
