@@ -44,12 +44,16 @@ def load(benchmark):
     return found
 
 
-def machines():
-    found = (json.loads(path.read_text())["machine"] for path in sorted(DATA.glob("*/*.json")))
-    names = (
-        f"{m['cores']} cores of {m['cpu']}" if m["device"] == "cpu" else m["device"] for m in found
-    )
-    return f"Measured on {'; and on '.join(dict.fromkeys(names))}."
+def machines(*benchmarks):
+    """Where these runs, or else all, were measured. Runs are named if the machines differ."""
+    runs = {}
+    for path in sorted(DATA.glob("*/*.json")):
+        if path.stem in benchmarks or not benchmarks:
+            m = json.loads(path.read_text())["machine"]
+            name = f"{m['cores']} cores of {m['cpu']}" if m["device"] == "cpu" else m["device"]
+            runs.setdefault(name, {})[f"`{path.stem}`"] = True
+    places = [name + f" (runs {', '.join(each)})" * (len(runs) > 1) for name, each in runs.items()]
+    return f"Measured on {'; and on '.join(places)}."
 
 
 def figure(number):
@@ -73,7 +77,7 @@ def gain(row, peer):
 
 
 def case(row):
-    return f"`{row['name']}` up to {'±' * row['both_signs']}{row['reach']:g}"
+    return f"`{row['name']}` up to {'±' * row.get('both_signs', False)}{row['reach']:g}"
 
 
 def operator_cells(dtype):
@@ -269,7 +273,7 @@ def program_headline_cells():
 def readme():
     blocks = [
         f"Times faster than `jax.jit`, on {len(next(iter(tuned_gains().values())))} programs. "
-        + machines(),
+        + machines("tuning"),
         pivot("", (cell for cell in program_headline_cells() if "tune" in cell[0])),
     ]
     return regenerated_within(README, README_MARKER, blocks)
@@ -277,12 +281,12 @@ def readme():
 
 def advice():
     blocks = [
-        f"Times faster than `jnp`. {machines()} In 16 bits, correctly rounded:",
+        f"Times faster than `jnp`. {machines('16-bit', 'float32')} In 16 bits, correctly rounded:",
         pivot("", narrow_cells("16-bit", NARROW_HEADLINES)),
         "In float32:",
         pivot("", headline_cells()),
         "In whole programs. `tune` is timed on all of the benchmark's, and `substitute` on those "
-        "made of sines and other everyday functions:",
+        f"made of sines and other everyday functions. {machines('tuning', 'workloads')}",
         pivot("", program_headline_cells()),
     ]
     return regenerated_within(ADVICE, README_MARKER, blocks)
