@@ -1,5 +1,6 @@
 """log1mexp: ln x - x/2 and a short polynomial near zero, and further out ln(1 - e) of a small e."""
 
+import dataclasses
 import math
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jax_ascend_ops._arithmetic import (
 )
 from jax_ascend_ops._arithmetic.fits import Fit
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
-from jax_ascend_ops._arithmetic.precisions import Arithmetic
+from jax_ascend_ops._arithmetic.precisions import FAST_F32, Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
@@ -52,7 +53,7 @@ def _slope(arithmetic: Arithmetic, x: Array) -> Number:
 
 def _partial(at: Point, t: Array) -> Array:
     if has_short_range(t):
-        return (in_float32(t) * at(_SLOPE, in_float32(at.x))).astype(t.dtype)
+        return (in_float32(t) * at(_ROUGH_SLOPE, in_float32(at.x))).astype(t.dtype)
     return t * at(_SLOPE)
 
 
@@ -75,6 +76,12 @@ _SLOPE: Function = Function(
     formula=_slope,
     edges=lambda y, x: jnp.where(abs(x) < jnp.finfo(x.dtype).eps / 4, compiler.divide(1, x), y),
     partials=(lambda at, t: t * -(at.y * (1 + at.y)),),
+)
+# For a narrow type's slope, which is taken in float32 but needs few of its bits.
+_ROUGH_SLOPE = dataclasses.replace(
+    _SLOPE,
+    name="log1mexp_rough_slope",
+    exceptions={methods.Case(None, None, ("float32",)): FAST_F32},
 )
 
 
