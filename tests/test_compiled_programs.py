@@ -40,11 +40,10 @@ class LoneCallTest(parameterized.TestCase):
             with jax.enable_x64(dtype == "float64"):
                 x = support.shaped(2**16, dtype=dtype)
                 program = support.compile_program(support.operator(name, mode), x)
+            self.assertLess(temporaries(program), 1024, mode)
             if dtype == "float64" and support.OPERATORS[name].above_zero:
                 self.assertEqual(program.as_text().count(" conditional("), 1)
-                self.assertLess(temporaries(program), 2**15)
                 continue
-            self.assertLess(temporaries(program), 1024, mode)
             loops = len(support.OPERATORS[name].results) if dtype == "bfloat16" else 1
             self.assertEqual(support.loop_count(program), loops, mode)
 

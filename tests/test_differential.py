@@ -89,10 +89,10 @@ def holds_our_operators(fn):
 
 FUNCTIONS = dict(public_functions())
 GROUPS = 6
-# At ±1e-30 these are no test. In the first, two equal terms of the slope cancel exactly only where
-# the compiler happens to fuse neither product. In the second, an older XLA avoids an underflow by
-# merging log(pow(x, b)) in the backward pass.
-NOT_AT_TINY = ("special.betaln", "gennorm.cdf")
+# With ±1e-30 for this operand, these are no test. In the first, two equal terms of the slope cancel
+# exactly only where the compiler happens to fuse neither product. In the second, an older XLA
+# avoids an underflow by merging log(pow(x, b)) in the backward pass.
+NOT_AT_TINY = {"special.betaln": 1, "gennorm.cdf": 0}
 
 
 def boxcox(x, power):
@@ -131,7 +131,8 @@ class LibraryTest(parameterized.TestCase):
         for name, fn in chosen:
             xs = arguments(required(fn))
             if name in NOT_AT_TINY:
-                xs = [np.where(abs(x) == np.float32(1e-30), np.float32(1e-8), x) for x in xs]
+                x = xs[NOT_AT_TINY[name]]
+                x[abs(x) == np.float32(1e-30)] = 1e-8
             if name == "special.digamma":  # Below -8, JAX's slope is wrong in float64 too.
                 xs[0] = np.where(xs[0] < -8, -xs[0], xs[0])
             plain = jax.jit(value_and_gradient(fn))
