@@ -5,6 +5,7 @@ blocks if `soc` is given.
 """
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -32,7 +33,7 @@ def public(operator: Operator, *variants: Operator) -> Callable[[_Public], _Publ
     """Marks the function that users call, and ends its docstring with a list of its arguments."""
 
     def mark(function: _Public) -> _Public:
-        if "Args:" not in (summary := function.__doc__ or ""):
+        if "Args:" not in (summary := inspect.getdoc(function) or ""):
             function.__doc__ = "\n".join([summary, "", "Args:", *_arguments(operator, function)])
         function.operator = operator  # type: ignore[attr-defined]
         function.variants = variants  # type: ignore[attr-defined]
