@@ -76,4 +76,4 @@ class FeatureTest(absltest.TestCase):
     def test_one_module_asks_for_the_version(self):
         modules = (check_releases.ROOT / "jax_ascend_ops").rglob("*.py")
         asking = [m.name for m in modules if "__version_info__" in m.read_text(encoding="utf-8")]
-        self.assertEqual(asking, ["jax_features.py"])
+        self.assertEqual(asking, ["features.py"])

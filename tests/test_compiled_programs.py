@@ -11,9 +11,10 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from benchmarks import cliffs, programs
-from jax_ascend_ops._arithmetic import compiler, jax_features
+from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import lowering
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing.sweeps import peers
 from tests import support
 
@@ -145,14 +146,14 @@ class LongProgramTest(parameterized.TestCase):
             len(kernel_sizes(ours)), 24, len(re.findall(r"sine\(", theirs.as_text()))
         )
 
-    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
+    @absltest.skipUnless(features.KEEPS_BARRIERS, "it fuses through barriers")
     def test_an_unrolled_gradient_is_not_one_loop(self):
         program = functools.partial(cliffs.steps, 12, ops)
         compiled = support.compile_program(program, support.shaped(4096))
         self.assertGreaterEqual(support.loop_count(compiled), 12)
         self.assertLen(kernel_sizes(compiled), 24)
 
-    @absltest.skipUnless(jax_features.KEEPS_BARRIERS, "it fuses through barriers")
+    @absltest.skipUnless(features.KEEPS_BARRIERS, "it fuses through barriers")
     def test_an_odd_number_of_short_rows_is_flattened(self):
         self.assertGreater(jax.device_count(), 1)  # Only the program's own devices count.
         program = support.compile_program(ops.cos, support.shaped(33333, 3))

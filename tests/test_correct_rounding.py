@@ -11,9 +11,10 @@ from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic import jax_features, rounding_tables
+from jax_ascend_ops._arithmetic import rounding_tables
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.references import judge, ulp
 from jax_ascend_ops._testing.sweeps import contract, inputs
@@ -91,7 +92,7 @@ class RoundingTest(parameterized.TestCase):
         kernel = Kernel(support.OPERATORS[name], MODE)
         words = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800000, 0xFF800000], np.uint32)
         x = np.concatenate([hardest(name), low_inputs(), words.view(np.float32)])
-        run = functools.partial(kernel.run, "accelerator", fused=jax_features.HAS_FMA)
+        run = functools.partial(kernel.run, "accelerator", fused=features.HAS_FMA)
         program = emulator.Program(run, x.dtype)
         for fuse in emulator.compilers(8):
             assert_rounded(name, x, program(x, fuse))

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from jax_ascend_ops._arithmetic import jax_features, narrow_tables
+from jax_ascend_ops._arithmetic import narrow_tables
 from jax_ascend_ops._core import modes, narrow
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing import references
 from jax_ascend_ops._testing.references import judge
 from jax_ascend_ops._testing.sweeps import contract, inputs
@@ -36,7 +37,7 @@ def misrounded_on_a_model(name, mode, dtype):
     kernel, x = Kernel(support.OPERATORS[name], mode), inputs.every_value(dtype)
     short, outcomes = (name, dtype) in SHORT, {}
     for platform in ("accelerator", "cpu") if short else ("accelerator",):
-        run = functools.partial(kernel.run_quickly, platform, fused=jax_features.HAS_FMA)
+        run = functools.partial(kernel.run_quickly, platform, fused=features.HAS_FMA)
         program = emulator.Program(run, x.dtype)
         for error in emulator.DIVISION_ERRORS if program.divides and platform != "cpu" else [0]:
             for fuse in emulator.compilers(8 if short else 2):

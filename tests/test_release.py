@@ -18,7 +18,8 @@ from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import testing
-from jax_ascend_ops._arithmetic import compiler, jax_features
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing.sweeps import contract
 from tests import bounds
 
@@ -93,7 +94,7 @@ class ReleaseTest(parameterized.TestCase):
 
     def test_an_export_is_fused_if_it_can_be(self):
         text = exported(ops.cos, X, platforms=["cuda"]).mlir_module()
-        self.assertEqual("stablehlo.fma" in text, jax_features.EXPORTS_FMA)
+        self.assertEqual("stablehlo.fma" in text, features.EXPORTS_FMA)
 
     def assert_stays_sharded(self, fn):
         sharding = NamedSharding(Mesh(jax.devices("cpu"), ("chips",)), P("chips"))
@@ -121,10 +122,10 @@ class WithoutMapTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.addCleanup(jax.clear_caches)
-        self.addCleanup(importlib.reload, jax_features)
+        self.addCleanup(importlib.reload, features)
         self.enter_context(mock.patch.dict(vars(stablehlo)))
         vars(stablehlo).pop("MapOp", None)
-        importlib.reload(jax_features)
+        importlib.reload(features)
         jax.clear_caches()
 
     def test_kernels_are_written_out_and_keep_their_bounds(self):

@@ -9,9 +9,9 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing.sweeps import inputs
 from tests import programs, support
 from tools import emulator
@@ -48,7 +48,7 @@ class ValueTest(parameterized.TestCase):
         expected = in_numpy(name, np.float32(x)[:, None], np.float32(x)).astype(dtype)
         assert_same_bits(support.operator(name)(x[:, None], x[None]), expected)
 
-    @parameterized.product(name=NAMES, fused=sorted({False, jax_features.HAS_FMA}))
+    @parameterized.product(name=NAMES, fused=sorted({False, features.HAS_FMA}))
     def test_on_a_model_of_a_gpu(self, name, fused):
         """Its division may be 2 ULP off. Significands near 1 and 2 leave the least room."""
         x = inputs.operands(name, 8000, "float32")[0]

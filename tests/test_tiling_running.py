@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._arithmetic import jax_features
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._table import OPERATORS, public_function
 from jax_ascend_ops._tiling import running
 from jax_ascend_ops._tiling.chips import resolve_soc
@@ -42,7 +42,7 @@ class WalkTest(parameterized.TestCase):
 
     def test_one_result_comes_in_the_plans_blocks_or_tiles(self):
         sizes = walk(lambda t: jnp.full_like(t, t.size), jnp.arange(197.0))
-        expected = [72, 64, 61] if jax_features.FUSES_JOINS else [32, 32, 8, 32, 32, 32, 29]
+        expected = [72, 64, 61] if features.FUSES_JOINS else [32, 32, 8, 32, 32, 32, 29]
         np.testing.assert_array_equal(sizes, np.repeat(expected, expected))
 
     @parameterized.parameters(((7, 1, 5), (11, 1)), ((), (300,)), ((1, 9), (31, 9)))

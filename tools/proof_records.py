@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import dispatch, modes
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._testing.references import judge
 from jax_ascend_ops._testing.sweeps import checksums, contract, peers, tally
 
@@ -78,10 +78,10 @@ class Configuration:
         if self.on_cpu and dtype == "float32" and not operator.trivial:
             columns += [mode + ACCELERATOR for mode in columns if mode != modes.ROUNDED]
             # Where jax has no `fma`, a GPU runs the very kernel that a CPU without one does.
-            if modes.ROUNDED in operator.modes and jax_features.HAS_FMA and not self.max_isa:
+            if modes.ROUNDED in operator.modes and features.HAS_FMA and not self.max_isa:
                 columns.append(modes.ROUNDED + ACCELERATOR)
         # The docs compare with the newest jax only.
-        if peers.peer(name) and dtype == "float32" and jax_features.HAS_FMA and not self.max_isa:
+        if peers.peer(name) and dtype == "float32" and features.HAS_FMA and not self.max_isa:
             columns.append(JNP)
         return (Key(name, dtype, column) for column in columns)
 
@@ -107,7 +107,7 @@ class Configuration:
     def _is_rounded(self, key: Key) -> bool:
         """Whether this runs a correctly rounded kernel, so that one sweep serves every mode."""
         if key.dtype == "float32" and not _table.OPERATORS[key.name].exact:
-            form = key.mode, self.platform(key), np.dtype(np.float32), jax_features.HAS_FMA
+            form = key.mode, self.platform(key), np.dtype(np.float32), features.HAS_FMA
             return bool(
                 dispatch.method_for(_table.OPERATORS[key.name], *form).arithmetic.fits.operator
             )
@@ -126,7 +126,7 @@ class Configuration:
 
 def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], Any]:
     """For a CPU to run: the public operator, if one of its modes is that kernel."""
-    operator, form = _table.OPERATORS[name], (np.dtype(np.float32), jax_features.HAS_FMA)
+    operator, form = _table.OPERATORS[name], (np.dtype(np.float32), features.HAS_FMA)
     wanted = dispatch.method_for(operator, mode, "accelerator", *form)
     for cpu_mode in operator.modes:
         same = dispatch.method_for(operator, cpu_mode, "cpu", *form) == wanted

@@ -1,4 +1,4 @@
-"""Fused multiply-add, for a jax that has it (`jax_features.HAS_FMA`)."""
+"""Fused multiply-add, for a jax that has it (`features.HAS_FMA`)."""
 
 import collections
 import functools
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 
 
 def fma(a: Any, b: Any, c: Any) -> Array:

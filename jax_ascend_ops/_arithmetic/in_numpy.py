@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 
 
 def _signed_shift(word: np.ndarray, by: np.ndarray) -> np.ndarray:

@@ -15,11 +15,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import derivatives, interop, modes, nan_checks, primitive, promotion
 from jax_ascend_ops._core.definition import Operator, PreparedOperands
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Mode
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._tiling import running, schemes
 from jax_ascend_ops._tiling.chips import Soc, resolve_soc
 
@@ -99,7 +99,7 @@ def _at_the_callers_line(function: Callable[..., Any]) -> Callable[..., Any]:
         return nan_checks.witnessed(function(*arguments))
 
     checked.__name__ = checked.__qualname__ = function.__name__
-    return jax.jit(checked, inline=jax_features.INLINE_EARLY)
+    return jax.jit(checked, inline=features.INLINE_EARLY)
 
 
 def _build(

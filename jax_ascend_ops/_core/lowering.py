@@ -22,11 +22,12 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from jax_ascend_ops._arithmetic import bits, compiler, jax_features
+from jax_ascend_ops._arithmetic import bits, compiler
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.modes import Platform
+from jax_ascend_ops._jax import features
 
 _QUICKLY_FOLDED = 64
 
@@ -52,7 +53,7 @@ def may_be_sharded(context: Any) -> bool:
 def _lower_map(
     context: Any, *operands: ir.Value, body: Callable[..., Array], dtype: np.dtype
 ) -> Any:
-    fused = jax_features.EXPORTS_FMA if context.is_forward_compat() else jax_features.HAS_FMA
+    fused = features.EXPORTS_FMA if context.is_forward_compat() else features.HAS_FMA
     body = functools.partial(body, fused=fused)
     scalars = [jax.core.ShapedArray((), x.dtype) for x in context.avals_in]
     types = [ir.RankedTensorType.get([], mlir.dtype_to_ir_type(x.dtype)) for x in scalars]
@@ -68,7 +69,7 @@ def _lower_map(
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
     ):
         stablehlo.ReturnOp(mlir.lower_fun(body, multiple_results=False)(inner, *block.arguments))
-    if not jax_features.SHARDS_MAPS and may_be_sharded(context):
+    if not features.SHARDS_MAPS and may_be_sharded(context):
         outer = context.replace(avals_in=[*context.avals_out, *context.avals_in], primitive=None)
         return mlir.lower_fun(_sharded_like, False)(outer, operation.result, *operands)
     return operation.results
@@ -86,7 +87,7 @@ def _against_folding(x: Array) -> list[Array]:
 
     An older jax would fold a map of constants in its interpreter, which is very slow.
     """
-    if not jax_features.FOLDS_LARGE_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
+    if not features.FOLDS_LARGE_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
         return []
     return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
 
@@ -124,7 +125,7 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     dtypes, count = [x.dtype for x in operands], len(kernel.function.results)
     if kernel.is_trivial(dtypes[0]):
         return kernel.run(platform, *operands)
-    if not jax_features.HAS_MAP:
+    if not features.HAS_MAP:
         return kept_rounded(kernel.run(platform, *operands))
 
     # Floats are passed as their bits in three cases: where XLA might hold a narrow float in more
@@ -171,7 +172,7 @@ def _splits_badly(shape: tuple[Any, ...]) -> bool:
 def _in_own_loop(kernel: Kernel, *operands: Array) -> Sequence[Array]:
     """`as_maps`, fused with nothing: its operands and results pass through memory."""
     run = functools.partial(as_maps, kernel, "cpu")
-    if jax_features.KEEPS_BARRIERS:
+    if features.KEEPS_BARRIERS:
         return lax.optimization_barrier(run(*lax.optimization_barrier(operands)))
     # Nothing is fused into or out of a conditional, and the barrier hides which branch is taken.
     with promotion.keeping_64_bits(*operands):
@@ -207,7 +208,7 @@ def for_cpu(kernel: Kernel, *operands: Array, sharded: bool) -> Sequence[Array]:
         return [_by_sign(kernel, quick, x.ravel()).reshape(x.shape)]
     # Among a library's selects and concatenations, a long kernel would run element by element.
     # Without barriers, plain JAX would store no such array, so a huge one is left to be fused.
-    barriers = jax_features.KEEPS_BARRIERS
+    barriers = features.KEEPS_BARRIERS
     long = kernel.planned and kernel.function.own_loop and x.dtype.itemsize > 2
     apart = long and 2**10 <= x.size <= (math.inf if barriers else 2**22)
     if apart or (barriers and not sharded and _splits_badly(x.shape)):

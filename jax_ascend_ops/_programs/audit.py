@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import graph, source_lines, substitution
 from jax_ascend_ops._programs.auditing import blame, examination, examples, outline, report
 from jax_ascend_ops._programs.auditing.examination import Cause, Examination, Result

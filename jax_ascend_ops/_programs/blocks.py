@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import compiler, jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Read
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Read
 from jax_ascend_ops._programs import contraction, graph
 from jax_ascend_ops._programs.graph import shape_of
 from jax_ascend_ops._programs.slices import Slicer

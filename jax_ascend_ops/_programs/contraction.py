@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Atom, Read, Step
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Atom, Read, Step
 from jax_ascend_ops._programs import elementwise, graph
 from jax_ascend_ops._programs.graph import Graph
 

@@ -14,8 +14,9 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_ascend_ops._arithmetic import compiler, jaxprs
+from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core.interop import sparse
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import blocks, graph
 
 reduction_p = Primitive(graph.DEFERRED)

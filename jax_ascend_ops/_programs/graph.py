@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend import core, source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, primitives
 
-from jax_ascend_ops._arithmetic.jaxprs import Atom, bind, opened
+from jax_ascend_ops._jax.jaxprs import Atom, bind, opened
 from jax_ascend_ops._programs import elementwise, source_lines
 
 Test = Callable[[JaxprEqn], bool]

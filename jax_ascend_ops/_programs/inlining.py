@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic.jaxprs import Read, Step
 from jax_ascend_ops._core import sums
 from jax_ascend_ops._core.interop import written_out
 from jax_ascend_ops._core.primitive import kernel_p
+from jax_ascend_ops._jax.jaxprs import Read, Step
 from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.graph import Graph
 from jax_ascend_ops._programs.interpreter import Rewrite

@@ -10,8 +10,8 @@ import jax
 from jax.extend import core, linear_util
 from jax.extend.core import JaxprEqn, primitives
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Read, Step, bind
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Read, Step, bind
 from jax_ascend_ops._programs import graph, source_lines
 from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.graph import Graph

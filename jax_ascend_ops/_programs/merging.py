@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic import jax_features
-from jax_ascend_ops._arithmetic.jaxprs import Atom
 from jax_ascend_ops._core import modes
+from jax_ascend_ops._jax import features
+from jax_ascend_ops._jax.jaxprs import Atom
 from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.graph import Graph
 
@@ -23,7 +23,7 @@ _AFTER = {"log": (*_EXPONENTIALS, "pow"), "pow": _EXPONENTIALS}
 
 def merged(program: Graph, mode: modes.Mode) -> set[JaxprEqn]:
     """The equations to leave to XLA. Correct rounding leaves none, as it promises every bit."""
-    if not jax_features.MERGES_EXPONENTIALS or mode == modes.ROUNDED:
+    if not features.MERGES_EXPONENTIALS or mode == modes.ROUNDED:
         return set()
     return {member for eqn in program.live for member in _group(program, eqn)}
 

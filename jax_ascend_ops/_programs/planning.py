@@ -7,12 +7,12 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Read, Step
 from jax_ascend_ops._core import calls, interop, promotion, sums
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._core.primitive import kernel_p
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Read, Step
 from jax_ascend_ops._programs import (
     contraction,
     deferred,

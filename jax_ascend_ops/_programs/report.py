@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic.jaxprs import opened
+from jax_ascend_ops._jax.jaxprs import opened
 from jax_ascend_ops._programs import elementwise, graph, interpreter, merging, source_lines
 from jax_ascend_ops._programs.formulas import placeholder, recognition
 from jax_ascend_ops._programs.policy import NOT_NAMED, Policy

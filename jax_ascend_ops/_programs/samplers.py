@@ -6,7 +6,7 @@ One comparison that falls the other way makes it draw again, so no error bound l
 import jax
 from jax.extend.core import JaxprEqn, Var, primitives
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import graph
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Atom, Read
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Atom, Read
 from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.graph import Graph, shape_of
 

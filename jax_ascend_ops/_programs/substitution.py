@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic.jaxprs import Step
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._jax.jaxprs import Step
 from jax_ascend_ops._programs import elementwise, graph, planning, report
 from jax_ascend_ops._programs.calling import tracing
 from jax_ascend_ops._programs.formulas import recognition

@@ -10,9 +10,9 @@ import numpy as np
 from jax.extend import core
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.primitive import kernel_p
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import elementwise, graph
 
 _MOVES = """broadcast_in_dim concatenate copy device_put dynamic_slice dynamic_update_slice gather

@@ -20,7 +20,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_ascend_ops._arithmetic import compiler, jax_features
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._tiling.chips import Soc
 from jax_ascend_ops._tiling.planning import Block, Plan, plan
 from jax_ascend_ops._tiling.schemes import Scheme
@@ -74,7 +75,7 @@ def run_operator(fn: Callable[..., PyTree], scheme: Scheme, soc: Soc, *arrays: j
     fn = jax.jit(fn)  # Traced once for each length.
     types = jax.eval_shape(fn, *arrays)
     alone = len(jax.tree.leaves(types)) == 1 and all(x.size == tiling.size for x in arrays)
-    if alone and jax_features.FUSES_JOINS:
+    if alone and features.FUSES_JOINS:
         results = _side_by_side(fn, tiling, [x.ravel() for x in arrays])
     else:
         results = _tile_by_tile(fn, tiling, arrays, shape, types)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._core import primitive
 from jax_ascend_ops._core.definition import Function, Point
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import jaxprs
 
 Series = list[Array]  # The coefficients of 1, t, t², and so on.
 

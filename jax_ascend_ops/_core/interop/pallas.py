@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import jax
 from jax import Array, lax
 
-from jax_ascend_ops._arithmetic import jax_features
 from jax_ascend_ops._core import primitive, promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._core.interop import written_out
+from jax_ascend_ops._jax import features
 
 
 def is_tracing() -> bool:
@@ -42,6 +42,6 @@ def bind(kernel: Kernel, *operands: Array) -> Sequence[Array]:
             default=interpreted,
         )
 
-    symbolic_zeros = jax_features.PALLAS_TAKES_SYMBOLIC_ZEROS
+    symbolic_zeros = features.PALLAS_TAKES_SYMBOLIC_ZEROS
     differentiable = written_out.with_derivatives(run, kernel, bind, symbolic_zeros)
     return differentiable(*promotion.broadcast(*operands))

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import elementwise
 from jax_ascend_ops._programs.auditing.tracked import Tracked
 

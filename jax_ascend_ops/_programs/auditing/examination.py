@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic.jaxprs import opened
+from jax_ascend_ops._jax.jaxprs import opened
 from jax_ascend_ops._programs.auditing import examples
 from jax_ascend_ops._programs.auditing.outline import Outline
 from jax_ascend_ops._programs.auditing.shadowing import Jitter, Shadowing

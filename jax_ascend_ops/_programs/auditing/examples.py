@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic.jaxprs import Atom
+from jax_ascend_ops._jax.jaxprs import Atom
 from jax_ascend_ops._programs import elementwise, graph, widening
 from jax_ascend_ops._programs.auditing import blame
 from jax_ascend_ops._programs.auditing.tracked import Tracked

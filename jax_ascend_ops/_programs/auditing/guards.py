@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs.auditing import blame
 from jax_ascend_ops._programs.auditing.tracked import Tracked
 

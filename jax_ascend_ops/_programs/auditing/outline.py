@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic.jaxprs import Atom, opened
+from jax_ascend_ops._jax.jaxprs import Atom, opened
 from jax_ascend_ops._programs import graph, source_lines, widening
 from jax_ascend_ops._programs.auditing import tracked
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Atom, Read
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Atom, Read
 from jax_ascend_ops._programs import graph, widening
 from jax_ascend_ops._programs.auditing import blame, examples, guards
 from jax_ascend_ops._programs.auditing.outline import Outline

@@ -13,9 +13,9 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 from jax_ascend_ops import _table
-from jax_ascend_ops._arithmetic.jaxprs import Atom, bind
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._core.primitive import kernel_p
+from jax_ascend_ops._jax.jaxprs import Atom, bind
 from jax_ascend_ops._programs import elementwise, graph, source_lines
 from jax_ascend_ops._programs.formulas import placeholder, terms
 from jax_ascend_ops._programs.formulas.terms import Axes, Constant, Node, Term, own_axes

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic.jaxprs import Atom, opened
+from jax_ascend_ops._jax.jaxprs import Atom, opened
 from jax_ascend_ops._programs import graph, saturation
 from jax_ascend_ops._programs.formulas import catalog, matching, reading, replacing
 from jax_ascend_ops._programs.formulas.catalog import Formula

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic.jaxprs import Atom, is_64_bit
 from jax_ascend_ops._core import promotion
+from jax_ascend_ops._jax.jaxprs import Atom, is_64_bit
 from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.formulas.catalog import Formula
 from jax_ascend_ops._programs.formulas.terms import Axes, Constant, Term

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from jax_ascend_ops._arithmetic import jaxprs
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import graph
 
 COPIES = frozenset({"copy", "name", "optimization_barrier", "pvary", "reshard", "stage"})

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Var
 
-from jax_ascend_ops._arithmetic import jaxprs
-from jax_ascend_ops._arithmetic.jaxprs import Atom, Read, Step
 from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax.jaxprs import Atom, Read, Step
 from jax_ascend_ops._programs import graph, widening
 from jax_ascend_ops._programs.graph import Graph
 from jax_ascend_ops._programs.interpreter import Rewrite

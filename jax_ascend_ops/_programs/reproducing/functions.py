@@ -8,9 +8,9 @@ import jax
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._arithmetic import jaxprs
 from jax_ascend_ops._core import modes, primitive, promotion
 from jax_ascend_ops._core.dispatch import Kernel
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import graph
 from jax_ascend_ops._programs.reproducing import steps
 from jax_ascend_ops._programs.widening import is_float

@@ -11,7 +11,8 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_ascend_ops._arithmetic import compiler, jaxprs
+from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs import deferred
 from jax_ascend_ops._programs.deferred import merged
 from jax_ascend_ops._programs.reproducing import coverage, steps

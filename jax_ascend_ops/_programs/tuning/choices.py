@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
-from jax_ascend_ops._arithmetic.jaxprs import opened
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._jax.jaxprs import opened
 from jax_ascend_ops._programs import graph, regions, substitution
 from jax_ascend_ops._programs.formulas import recognition
 from jax_ascend_ops._programs.policy import SUMMED, UNSUMMED, Policy
