@@ -1,5 +1,9 @@
 """Our operators under Pallas, `checkify`, `sparsify` and `jet`."""
 
+import importlib.util
+import sys
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +26,18 @@ def in_pallas(fn, **options):
     return lambda x: pl.pallas_call(kernel, support.shaped(*x.shape, dtype=x.dtype), **options)(x)
 
 
+def module_of(rule):
+    return getattr(rule, "func", rule).__module__
+
+
 class PallasTest(parameterized.TestCase):
+    @absltest.skipUnless(importlib.util.find_spec("jax.pallas"), "this jax has only the old name")
+    def test_it_is_noticed_under_its_new_name_alone(self):
+        with mock.patch.dict(sys.modules):
+            del sys.modules["jax.experimental.pallas"]
+            text = support.exported_text(in_pallas(lambda x: ops.cos(x)), "tpu", BLOCK)
+        self.assertIn("tpu_custom_call", text)
+
     @parameterized.parameters(*support.MODES)
     def test_interpret_mode_keeps_the_bound(self, mode):
         fn = in_pallas(support.operator("cos", mode), interpret=True)
@@ -107,6 +122,19 @@ class SparseTest(parameterized.TestCase):
         matrix = sparse.BCOO((jnp.float32([1, 2, 4]), jnp.int32([[0], [0], [2]])), shape=(3,))
         fn = sparse.sparsify(ops.sin, use_tracer=use_tracer)
         programs.assert_close(programs.run(lambda m: fn(m).todense(), matrix), np.sin([3, 0, 4]))
+
+    def test_duplicates_are_summed_in_a_jit_that_was_traced_before(self):
+        matrix = sparse.BCOO((jnp.float32([1, 2, 4]), jnp.int32([[0], [0], [2]])), shape=(3,))
+        fn = jax.jit(lambda x: ops.sin(x))
+        fn(jnp.zeros(3))
+        programs.assert_close(sparse.sparsify(fn)(matrix).todense(), np.sin([3, 0, 4]))
+
+    def test_we_add_rules_only_for_our_own_primitives(self):
+        ops.sin(X)
+        for rules in sparse.transform.sparse_rules_bcoo, sparse.transform.sparse_rules_bcsr:
+            ours = [p.name for p, rule in rules.items() if "jax_ascend_ops" in module_of(rule)]
+            self.assertContainsSubset(["ascend_kernel"], ours)
+            self.assertEmpty([name for name in ours if not name.startswith("ascend_")])
 
     def test_bcsr(self):
         def fn(matrix):

@@ -122,7 +122,7 @@ def _build(
         return results if operator.parts else results[0]
 
     function.__name__ = function.__qualname__ = operator.name
-    return jax.jit(function)
+    return jax.jit(function, inline=features.INLINE_EARLY) if bind else jax.jit(function)
 
 
 def _promoted(operator: Operator, *arguments: Any) -> PreparedOperands:

@@ -19,7 +19,9 @@ def special_bind() -> Bind | None:
     """What the tool that is tracing needs in place of `custom_jvp` and the primitive, if any."""
     if "jax.experimental.sparse" in sys.modules:
         sparse.register()
-    if "jax.experimental.pallas" in sys.modules and pallas.is_tracing():
+        if sparse.is_tracing():
+            return primitive.bind
+    if pallas.is_tracing():
         return pallas.bind
     if "jax.experimental.jet" in sys.modules:
         jet.register()

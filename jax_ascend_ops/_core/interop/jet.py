@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jax.extend import core
 from jax_ascend_ops._core import primitive
 from jax_ascend_ops._core.definition import Function, Point
 from jax_ascend_ops._core.dispatch import Kernel
-from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._jax import jaxprs, traces
 
 Series = list[Array]  # The coefficients of 1, t, t², and so on.
 
@@ -27,9 +27,8 @@ def register() -> None:
 
     @primitive.kernel_p.def_bind_with_trace
     def _(trace: Any, operands: Sequence[Any], *rest: Any) -> Any:
-        if not isinstance(trace, jet.JetTrace) and any(
-            isinstance(x, jet.JetTracer) and not is_tracing_in(trace) for x in operands
-        ):
+        escaped = any(isinstance(x, jet.JetTracer) for x in operands)
+        if escaped and not _is_among(traces.around(trace)):
             raise NotImplementedError(
                 "jet cannot enter a custom_jvp function, and this operator was traced as one, by "
                 "a jit that ran before jet did; call jet under jax.disable_jit(), or leave that "
@@ -39,16 +38,13 @@ def register() -> None:
 
 
 def is_tracing() -> bool:
-    with core.take_current_trace() as trace:
-        return is_tracing_in(trace)
+    return _is_among(traces.current())
 
 
-def is_tracing_in(trace: Any) -> bool:
+def _is_among(found: Iterable[Any]) -> bool:
     from jax.experimental import jet
 
-    while trace is not None and not isinstance(trace, jet.JetTrace):
-        trace = getattr(trace, "parent_trace", None)
-    return trace is not None
+    return any(isinstance(trace, jet.JetTrace) for trace in found)
 
 
 @dataclasses.dataclass

@@ -1,6 +1,7 @@
 """Operators inside a Pallas kernel, whose compilers take no rule for a new primitive."""
 
 import functools
+import sys
 from collections.abc import Sequence
 
 import jax
@@ -14,8 +15,9 @@ from jax_ascend_ops._jax import features
 
 def is_tracing() -> bool:
     """Whether the caller is a Pallas kernel. Only there does asking about the grid make sense."""
-    from jax.experimental import pallas
-
+    pallas = sys.modules.get("jax.pallas") or sys.modules.get("jax.experimental.pallas")
+    if pallas is None:
+        return False
     try:
         pallas.num_programs(0)
     except ValueError:  # There is a grid, with no axes.
