@@ -28,6 +28,8 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.operators
 	$(RUN) benchmarks.costs
 	$(RUN) benchmarks.workloads
+	$(RUN) benchmarks.passes
+	$(RUN) benchmarks.tracing
 	$(RUN) benchmarks.cliffs
 	$(RUN) benchmarks.formulas
 	$(RUN) benchmarks.tuning

@@ -22,6 +22,8 @@ CPU_RUNS = {
     "complex": "operators --log2_sizes=20 --dtypes=complex64,complex128 --rounds=5",
     "costs": "costs --rounds=15",
     "workloads": "workloads --rounds=11",
+    "passes": "passes --rounds=21",
+    "tracing": "tracing --rounds=31",
     "cliffs": "cliffs --rounds=7",
     "formulas": "formulas --rounds=15",
     "tuning": "tuning --rounds=15",

@@ -183,6 +183,20 @@ def reproducing_cells():
             yield row["label"], f"{title}, compile", figure(row["compile_s"])
 
 
+def pass_cells():
+    for title, rows in reversed(load("passes").items()):
+        for row in rows:
+            label = f"`{row['pass']}`: {row['label']}"
+            yield label, f"{title}, speed", figure(row["times_faster"]["median"])
+            sizes = (f"{size / 2**20:.1f}" for size in row["temporary_bytes"])
+            yield label, f"{title}, memory", " / ".join(sizes)
+
+
+def tracing_cells():
+    for title, rows in reversed(load("tracing").items()):
+        yield from ((row["label"], title, figure(row["cost"]["median"])) for row in rows)
+
+
 def audit_cells():
     for title, rows in reversed(load("audits").items()):
         for row in rows:
@@ -316,6 +330,15 @@ def page():
         pivot("program", workload_cells()),
         "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
+        "## What each pass gains",
+        "Times faster than `substitute` without that [pass](design.md#passes), and temporary "
+        "memory in MiB with it / without. `round_products` is there for correctness, so its row "
+        "shows a cost.",
+        pivot("pass and program", pass_cells()),
+        "## With no jit outside",
+        "The time that a repeated call of a stabilized function takes beyond its jitted run, as a "
+        "multiple of the time of `jax.make_jaxpr` on the plain function, or on its gradient.",
+        pivot("program", tracing_cells()),
         "## Tuned programs",
         "Times faster than `jax.jit`, for what `tune` returns, in a race of its own after the "
         "search. The programs are those above, in float32 unless marked, and the bfloat16 formulas "

@@ -95,8 +95,9 @@ def three_ways(model, weights, prompt):
 def main():
     tokenizer, weights = load()
     prompt = np.array(tokenizer.encode(PROMPT).ids, np.int32)
-    for title, wrapper in ("jax.jit", jax.jit), ("ops.reproducible", ops.reproducible):
-        ways = {way: np.asarray(y) for way, y in three_ways(wrapper(forward), weights, prompt)}
+    for title, fn in ("jax.jit", forward), ("ops.reproducible", ops.reproducible(forward)):
+        model = jax.jit(fn)
+        ways = {way: np.asarray(y) for way, y in three_ways(model, weights, prompt)}
         print(f"{title}: {PROMPT} [{tokenizer.decode([ways['alone'][-1].argmax()])} ]")
         for way, logits in ways.items():
             digest = hashlib.sha256(logits.tobytes()).hexdigest()[:16]

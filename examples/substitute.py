@@ -39,7 +39,7 @@ def train(step, model, state):
 def main():
     model, state = start()
     print(ops.substitutions(step, model, state))
-    losses = train(ops.substitute(step), model, state)  # In place of eqx.filter_jit(step).
+    losses = train(eqx.filter_jit(ops.substitute(step)), model, state)
     print(f"loss {losses[0]:.2e} at first, {losses[-1]:.2e} at last")
     return losses
 

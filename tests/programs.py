@@ -1,6 +1,7 @@
 """What the tests of whole-program transformations share."""
 
 import collections
+import contextlib
 
 import gmpy2
 import jax
@@ -19,7 +20,7 @@ def equations(jaxpr, once=False):
     """All of them. A deferred reduction's also stand outside it, and `once` leaves its own out."""
     for eqn in jaxpr.eqns:
         yield eqn
-        if once and eqn.primitive.name == "ascend_reduction":
+        if once and "composite" in eqn.params:
             continue
         for value in eqn.params.values():
             for inner in value if isinstance(value, tuple) else [value]:
@@ -33,6 +34,21 @@ def census(fn, *args, once=False):
         str(eqn.params.get("kernel", eqn.primitive.name))
         for eqn in equations(jax.make_jaxpr(fn)(*args), once)
     )
+
+
+@contextlib.contextmanager
+def compilations():
+    """Gives a list that grows whenever XLA compiles a program."""
+    found = []
+
+    def listen(event, *_, **__):
+        found.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def run(fn, *args):

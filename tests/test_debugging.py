@@ -16,7 +16,7 @@ from jax.experimental import checkify, pallas
 
 import jax_ascend_ops as ops
 from jax_ascend_ops._core import calls
-from jax_ascend_ops._programs import elementwise
+from jax_ascend_ops._programs.ir import kinds
 from tests import programs, support
 from tests.programs import X
 from tests.test_substitute_transformations import NESTS, total
@@ -93,7 +93,7 @@ class ReportTest(absltest.TestCase):
 
         found = {p.name for n, p in vars(lax).items() if n.endswith("_p") and is_elementwise(p)}
         self.assertContainsSubset({"rsqrt", "atan2"}, found)
-        self.assertEmpty(found - elementwise.ALL)
+        self.assertEmpty([name for name in found if not kinds.TABLE[name] & kinds.Kind.ELEMENTWISE])
 
 
 class LeakTest(parameterized.TestCase):

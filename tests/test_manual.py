@@ -1,8 +1,10 @@
 """Every code sample in the docs runs, and so do the examples and benchmarks."""
 
+import io
 import json
 import os
 import pathlib
+import pickle
 import re
 import subprocess
 import sys
@@ -11,10 +13,11 @@ import tempfile
 import jax
 from absl.testing import absltest, parameterized
 
-from benchmarks import report
+from benchmarks import passes, report
 from examples import demo
-from jax_ascend_ops import _table
-from jax_ascend_ops._programs.formulas import catalog
+from jax_ascend_ops import _table, testing
+from jax_ascend_ops._programs.stabilize import catalog
+from jax_ascend_ops._programs.substitute import pipeline
 from tests import libraries
 from tools import api_reference
 
@@ -37,6 +40,7 @@ def execute(page, blocks):
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         for block in blocks:
             exec(compile(block, page, "exec"), names)
+    return names
 
 
 def run(module, *flags, **variables):
@@ -99,6 +103,17 @@ class PageTest(parameterized.TestCase):
             self.assertEqual((demo.answer(plain), demo.answer(cure)), (theirs, ours))
             self.assertAlmostEqual(float(ours) / exact, 1, delta=5e-3)
 
+    def test_the_changelogs_recipe_opens_old_pickles(self):
+        upgrading = execute("CHANGELOG.md", samples("CHANGELOG.md"))["Upgrading"]
+        with open(ROOT / "tests" / "released_reports.pickle", "rb") as file:
+            audit, tuning = reports = upgrading(file).load()
+        self.assertEqual([audit.findings[0].kind, audit.results[0].before], ["NaN", 1])
+        self.assertEqual([tuning.gain, tuning.calls.sites[0].line], [2, 3])
+        self.assertEqual(pickle.loads(pickle.dumps(reports)), reports)
+        for module, name in ("cann", "CannResult"), ("tally", "SweepResult"):
+            old = io.BytesIO(f"cjax_ascend_ops._testing.{module}\n{name}\n.".encode())
+            self.assertIs(upgrading(old).load(), getattr(testing, name))
+
     def test_every_rule_is_in_the_table_of_formulas(self):
         page = read("docs/stability.md")
         self.assertEmpty([f.name for f in catalog.FORMULAS if f"`{f.name}`" not in page])
@@ -151,6 +166,12 @@ class ProgramTest(absltest.TestCase):
         (ours,) = (row for row in rows if row["candidate"] == "high_precision")
         self.assertBetween(ours["ulp"], 0.4, 1)
         self.assertContainsSubset(["copy", "jnp"], ours["times_faster"])
+
+    def test_every_steering_pass_has_a_benchmark(self):
+        steering = {each.__name__ for each in pipeline.ON_A_CPU}
+        self.assertContainsSubset(steering, passes.cases())
+        for rows in report.load("passes").values():
+            self.assertEqual({row["pass"] for row in rows}, set(passes.cases()))
 
     def test_workload_benchmark(self):
         rows = self.rows("benchmarks.workloads", "--programs=fourier_sum", "--size=0.1")

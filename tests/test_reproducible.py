@@ -141,6 +141,22 @@ class SumTest(parameterized.TestCase):
         x = jnp.bfloat16([1, 2.0**-8, 2.0**-40])
         self.assertEqual(ops.reproducible(sums)(x), (1 + 2.0**-7, 1 + 2.0**-7, 1 + 2.0**-8))
 
+    def test_narrow_totals_keep_their_places_on_the_way_to_the_cast(self):
+        def sums(a, b, grid):
+            pair = lax.optimization_barrier((a.astype("f4").sum(), b.astype("f4").sum()))
+            total = grid.astype("f4").sum(2)
+            moved = (
+                lax.reshape(total, (2, 2), (1, 0)),
+                lax.broadcast_in_dim(total, (3, 2, 2), (1, 2)),
+            )
+            return [y.astype(jnp.bfloat16) for y in (*pair, *moved, total.T)]
+
+        grid = jnp.bfloat16([[[1, 2.0**-8, 2.0**-40], [2, 0, 0]], [[3, 0, 0], [4, 0, 0]]])
+        total = np.array([[1 + 2.0**-7, 2], [3, 4]])
+        got = ops.reproducible(sums)(jnp.ones(3, "bfloat16"), jnp.ones(100, "bfloat16"), grid)
+        wanted = 3, 100, total.T, np.stack([total] * 3), total.T
+        assert_same_bits(got, [np.asarray(y, jnp.bfloat16) for y in wanted])
+
     def test_a_product_with_integers(self):
         mask, x = np.int8([[1, 1, 1]]), np.float32([[1e30], [1], [-1e30]])
         with jax.numpy_dtype_promotion("standard"):
@@ -278,6 +294,16 @@ class CompositionTest(parameterized.TestCase):
         stable = ops.stabilize(lambda x: jnp.log(1 + jnp.exp(x)).sum())
         self.assertEqual(jax.grad(ops.reproducible(lambda x: stable(doubled_slope(x))))(200.0), 2)
         self.assertEqual(jax.hessian(ops.reproducible(stable))(0.0), 0.25)
+
+    def test_stabilize_may_stand_outside(self):
+        def fn(x):
+            return jnp.log(1 + jnp.exp(x)).sum()
+
+        x = np.float32([100, -20, 0.3])
+        orders = ops.stabilize(ops.reproducible(fn)), ops.reproducible(ops.stabilize(fn))
+        outside, inside = (jax.value_and_grad(each)(x) for each in orders)
+        assert_same_bits(outside, inside)
+        programs.assert_close(outside[0], np.logaddexp(0, x).sum())
 
     def test_the_slope_of_max_pooling(self):
         def pooled(x):

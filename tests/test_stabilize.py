@@ -158,6 +158,29 @@ class RecognitionTest(parameterized.TestCase):
         self.assertEqual(report.left, {"log_cosh": {"not offered in 'correctly_rounded'": 1}})
         self.assertEqual(report.replaced, {"cosh": 1, "log": 1})
 
+    @parameterized.parameters(
+        jax.jit,
+        jax.grad,
+        lambda f: jax.jit(jax.value_and_grad(jax.jit(f))),
+        lambda f: lambda x: jax.vmap(f)(jnp.stack([x, x])),
+        ops.reproducible,
+    )
+    def test_the_report_sees_a_wrapper_through_any_transformation(self, outside):
+        def fn(x):
+            return (softplus(x) + jnp.tanh(x) + log(exp(x))).sum()
+
+        wrapped = ops.stabilize(fn, only=["softplus", "log"])
+        expected = ops.substitutions(wrapped, X)
+        self.assertEqual(expected.replaced, {"log": 1, "softplus": 1})
+        self.assertEqual(expected.left, {"tanh": {"not named in `only`": 1}})
+        for _ in range(2):  # The second time, it has been traced before.
+            self.assertEqual(ops.substitutions(outside(wrapped), X).sites, expected.sites)
+
+    def test_the_report_of_one_wrapper_inside_another(self):
+        inner = ops.stabilize(lambda x: softplus(x) + jnp.tanh(x), only="softplus")
+        report = ops.substitutions(ops.substitute(inner), X)
+        self.assertEqual((report.replaced, report.left), ({"softplus": 1, "tanh": 1}, {}))
+
     def test_the_report_gives_the_formula_and_its_line(self):
         line = inspect.getsourcelines(softplus)[1] + 1
         report = ops.substitutions(ops.stabilize(softplus), X)
@@ -213,6 +236,47 @@ class NumberTest(parameterized.TestCase):
             return log(1 + x) * x / ((1 + x) - 1)
 
         self.assertEqual(formulas(corrected, X), [])
+
+    def test_two_sums_of_one_number_are_two_sums(self):
+        def fn(s):
+            return jnp.full(3, s).sum() + log(1 + jnp.full(100, s).sum())
+
+        programs.assert_close(ops.stabilize(fn)(np.float32(2)), 6 + np.log(201))
+
+    @parameterized.parameters(
+        lambda x: (jnp.minimum((4 * x) ** 2, 1), log(1 + x**2))[1],
+        lambda x: (log(1 + (4 * x) ** 2 / 16), log(1 + x**2))[1],
+    )
+    def test_an_operand_is_not_made_from_a_copy_that_overflows(self, fn):
+        self.assertEqual(ops.stabilize(fn)(np.float16(100)), np.float16(np.log(10001)))
+
+    @parameterized.parameters((0.0, -0.0), (np.nan, -np.nan), (np.zeros(2), np.array([0.0, -0.0])))
+    def test_constants_that_differ_only_in_sign(self, first, second):
+        def fn(x):
+            u, v = (jnp.copysign(x, np.float32(c)) for c in (first, second))
+            return log(1 + v)[1], (u * sigmoid(v))[1]
+
+        programs.assert_close(ops.stabilize(fn)(np.float32([0.5] * 2)), (np.log(0.5), 0.1887703))
+
+    @parameterized.parameters(
+        (lambda x: (1 - exp(-x) ** 8) / (1 - exp(-x)), 1e-7, 8),
+        (lambda x: log(jnp.cos(x)) / (1 - jnp.cos(x)), 4e-4, -1),
+        (lambda x: exp(log(1 - exp(-x) ** 8) - log(1 - exp(-x))), 1e-7, 8),
+        (lambda x: jax.checkpoint(lambda y: 1 - y**8)(exp(-x)) * (1 - exp(-x)) ** -1, 1e-7, 8),
+        (lambda x: jnp.sin(np.pi * x) / jnp.tan(np.pi * x), 3.0000002, -1),
+    )
+    def test_two_errors_that_cancel_still_do(self, fn, x, expected):
+        programs.assert_close(ops.stabilize(fn)(np.float32(x)), expected, 1e-5)
+        self.assertIn("cancels", str(ops.substitutions(ops.stabilize(fn), np.float32(x))))
+
+    @parameterized.parameters(
+        lambda p, y: y * log(p + 1e-7) + (1 - y) * log(1 - p),
+        lambda p, y: log(p * y + (1 - p) * (1 - y)),
+        lambda p, y: log(1 - p) * (p - y),
+    )
+    def test_a_shared_step_whose_errors_cannot_cancel_keeps_its_cure(self, fn):
+        got = ops.stabilize(lambda x, y: fn(sigmoid(x), y))(np.float32(20), np.float32(0))
+        programs.assert_close(got, -20)
 
     def test_an_infinite_slope_stays_infinite(self):
         slopes = jax.vmap(jax.grad(ops.stabilize(lambda x: log(1 - x**2))))(np.float32([1, -1]))

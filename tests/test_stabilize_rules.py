@@ -12,7 +12,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._programs.formulas import catalog
+from jax_ascend_ops._programs.stabilize import catalog
 from tests import programs, support
 
 BY_NAME = collections.defaultdict(list)

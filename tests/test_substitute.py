@@ -197,30 +197,6 @@ class CallingTest(parameterized.TestCase):
 
         programs.assert_close(Model().apply(X), np.sin(2 * X))
 
-    def test_traces_once_for_each_signature(self):
-        traced = []
-
-        def fn(x, rate, flag):
-            traced.append(flag)
-            return jnp.sin(x * rate)
-
-        for rate in (0.5, 1.5):
-            for flag in (1, True):
-                programs.assert_close(ops.substitute(fn)(X, rate, flag), np.sin(X * rate))
-        self.assertEqual([*map(type, traced)], [int, bool])
-
-    def test_a_float_whose_value_is_needed(self):
-        traced = []
-
-        @ops.substitute
-        def fn(x, rate):
-            traced.append(rate)
-            return jnp.sin(x) if rate > 0 else jnp.cos(x)
-
-        for _ in range(2):
-            programs.assert_close([fn(X, 0.5), fn(X, -0.5)], [np.sin(X), np.cos(X)])
-        self.assertLen(traced, 3)
-
     def test_a_float_in_a_pytree_stays_a_float(self):
         _, settings = ops.substitute(lambda x, s: (wave(x), s))(X, {"dropout": 0.1})
         self.assertIs(type(settings["dropout"]), float)

@@ -17,8 +17,8 @@ from absl.testing import absltest, parameterized
 import jax_ascend_ops as ops
 from examples import substitute as example
 from tests import libraries, programs
-from tests.test_substitute_state import counted, wrap
 
+wrap = functools.partial(ops.substitute, only=())  # It compiles faster.
 BATCH = programs.X.reshape(4, 2)
 
 
@@ -150,7 +150,7 @@ class FlaxTest(LibraryCase):
     @parameterized.parameters(False, True)
     def test_a_model_is_read_at_each_call(self, closed_over):
         model, twin = self.Model(), self.Model()
-        fn, traces = counted((lambda x: model(x)) if closed_over else model)
+        fn = wrap((lambda x: model(x)) if closed_over else model)
 
         def double(model):
             model.first.kernel[...] *= 2
@@ -159,7 +159,6 @@ class FlaxTest(LibraryCase):
             change(model), change(twin)
             programs.assert_close(fn(BATCH), twin(BATCH), 1e-5)
         self.assert_same_state(model, twin)
-        self.assertLen(traces, 3)
 
     def test_a_model_that_is_only_read_under_jax_jit(self):
         model = self.Model()
@@ -237,12 +236,13 @@ class KerasTest(LibraryCase):
         )
 
     def test_inference_sees_new_weights(self):
-        fn, traces = counted(self.model)
-        for _ in range(2):
+        fn = wrap(self.model)
+        for first in True, False:
             self.model.set_weights([w + 0.25 for w in self.model.get_weights()])
-            for _ in range(3):
-                programs.assert_close(fn(BATCH), self.model(BATCH), 1e-5)
-        self.assertLessEqual(len(traces), 3)
+            with programs.compilations() as compiled:
+                got = fn(BATCH)
+            programs.assert_close(got, self.model(BATCH), 1e-5)
+            self.assertTrue(first or not compiled)
 
     def test_a_stateless_call_is_as_unwrapped(self):
         model = self.model
@@ -263,7 +263,7 @@ class KerasTest(LibraryCase):
 
     def test_a_call_that_updates_variables_is_refused(self):
         before = self.model.get_weights()
-        with self.assertRaisesRegex(RuntimeError, "has side effects.*stateless_call"):
+        with self.assertRaisesRegex(RuntimeError, "mutates an argument.*stateless_call"):
             wrap(self.model)(BATCH, training=True)
         programs.assert_close(self.model.get_weights(), before)
 

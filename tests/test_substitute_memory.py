@@ -11,7 +11,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._programs import blocks
+from jax_ascend_ops._programs.ir import blocks
 from tests import programs, support
 
 MIB = 2**20
@@ -44,6 +44,7 @@ REDUCTIONS = {
     "argmin_of_all": lambda x: jnp.sinh(gaps(x) * jnp.roll(x, 9)[None, :]).argmin(),
     "any": lambda x: (bell(x) > 0.999).any(0),
     "reducer": lambda x: lax.reduce(bell(x), np.float32(0), lambda a, b: b + a, [0]),
+    "floor": lambda x: lax.reduce(bell(x), np.float32(0.5), lambda a, b: lax.max(b, a), [0, 1]),
     "chain": lambda x: jnp.tanh(jnp.sin(jnp.cos(bell(x)))).sum(1),
     "two_sums": weighted_mean,
     "variance": lambda x: bell(x).var(1),
@@ -111,13 +112,43 @@ class MemoryTest(parameterized.TestCase):
     @parameterized.parameters(*FORMS)
     def test_blocks_give_the_same_result(self, name):
         x = np.random.default_rng(0).uniform(-1, 1, 61).astype(np.float32)
-        with mock.patch.multiple(blocks, LARGEST=190, BLOCK=130, _SHORTEST_ROW=8):
+        with mock.patch.multiple(blocks, LARGEST=190, BLOCK=130, SHORTEST_ROW=8):
             lowered = jax.jit(FORMS[name](lambda f: ops.substitute(lambda *xs: f(*xs)))).lower(x)
         self.assertIn("stablehlo.while", lowered.as_text())
         got, expected = lowered.compile(programs.UNOPTIMIZED)(x), FORMS[name](jax.jit)(x)
         self.assertEqual(got.dtype, expected.dtype)
         tolerance = 2**-7 if name == "bfloat16" else 2e-5
         programs.assert_close(np.float64(got), np.float64(expected), tolerance)
+
+    def test_the_slope_of_a_maximum_finds_every_maximum(self):
+        def fn(a, b):
+            return jnp.exp(a[:, None] * b[None] + 0.3).max(1).sum()
+
+        a, b = (np.random.default_rng(n).normal(size=n).astype(np.float32) for n in (2310, 2100))
+        top = np.where(a > 0, b.max(), b.min()).astype(float)
+        for gradient in ops.substitute(jax.grad(fn)), jax.grad(ops.substitute(fn)):
+            np.testing.assert_allclose(jax.jit(gradient)(a, b), top * np.exp(a * top + 0.3), 1e-5)
+
+    def test_an_initial_value_is_not_applied_for_each_block(self):
+        def fn(x):
+            return lax.reduce(jnp.exp(x), np.float32(500), lambda a, b: b + a, [0])
+
+        with mock.patch.multiple(blocks, LARGEST=16, BLOCK=8, SHORTEST_ROW=4):
+            self.assertEqual(jax.jit(ops.substitute(fn))(jnp.zeros(30)), 530)
+
+    def test_blocks_round_a_narrow_count_and_a_narrow_total_once(self):
+        def fn(x):
+            terms = jnp.exp(x) * lax.iota(x.dtype, x.size)
+            return jnp.where(lax.iota("int32", x.size) % 3, 0, terms).astype("f4").sum(), terms @ x[
+                ::-1
+            ]
+
+        x = jnp.zeros(3001, jnp.bfloat16)
+        with mock.patch.multiple(blocks, LARGEST=400, BLOCK=301, SHORTEST_ROW=8):
+            got, _ = jax.jit(ops.substitute(fn))(x)
+            total = jax.jit(ops.substitute(lambda x: jnp.exp(x) @ jnp.cosh(x)))(x[:1204])
+        self.assertEqual(got, np.arange(0, 3001, 3).astype(jnp.bfloat16).astype(float).sum())
+        self.assertEqual(total, jnp.bfloat16(1204))
 
 
 if __name__ == "__main__":

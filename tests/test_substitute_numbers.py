@@ -30,6 +30,26 @@ class WideBlockTest(absltest.TestCase):
         programs.assert_close(typed(x), expected[0])
 
 
+class UnusedResultTest(parameterized.TestCase):
+    """A slope that is known to be zero never meets an infinite one."""
+
+    @parameterized.product(
+        wrapper=[ops.substitute, ops.reproducible], outside=[lambda f: f, jax.jit]
+    )
+    def test_a_result_that_is_dropped_or_does_not_move(self, wrapper, outside):
+        pair = wrapper(lambda x, y: (jnp.exp(x), jnp.sqrt(x) + y, 2 * y))
+
+        def dropped(x):
+            return pair(x, jnp.sqrt(x))[0]
+
+        def constant(x):
+            first, _, still = pair(x, jnp.zeros(()))
+            return first + jnp.sqrt(still)
+
+        for derivative, fn in (jax.grad, dropped), (jax.grad, constant), (jax.jacfwd, constant):
+            self.assertEqual(outside(derivative(fn))(np.float32(0)), 1)
+
+
 class ContractionTest(parameterized.TestCase):
     X = np.float32([1e10, 2e10])
 

@@ -204,11 +204,33 @@ class ShardingTest(parameterized.TestCase):
         self.assertNotRegex(text, "all-gather|all-to-all")
         programs.assert_close(got, expected, 1e-5)
 
+    @parameterized.parameters(ops.substitute, ops.stabilize, ops.reproducible)
+    def test_sums_that_are_left_unreduced(self, wrapper):
+        def fn(x):
+            y, partial = jnp.exp(x), P(unreduced={"a"})
+            total = lax.reduce_sum(y, (0,), out_sharding=partial)
+            dots = [jnp.einsum("ki,ki->i", a, x, out_sharding=partial) for a in (x, y)]
+            product = jnp.einsum("ki,kj->ij", y, x, out_sharding=partial)
+            return [jax.reshard(each, P()) for each in (total, dots[0] + dots[1], product)]
+
+        x = np.linspace(0, 1, 32, dtype=np.float32).reshape(8, 4)
+        expected = [np.exp(x).sum(0), ((x + np.exp(x)) * x).sum(0), np.exp(x).T @ x]
+        with jax.set_mesh(jax.make_mesh((4,), ("a",), (AxisType.Explicit,))):
+            for wrapped in wrapper(fn), jax.jit(wrapper(fn)):
+                programs.assert_close(wrapped(jax.device_put(x, P("a"))), expected)
+
+    def test_reproducible_refuses_to_return_partial_sums(self):
+        fn = ops.reproducible(lambda x: lax.reduce_sum(x, (0,), out_sharding=P(unreduced={"a"})))
+        mesh = jax.make_mesh((4,), ("a",), (AxisType.Explicit,))
+        with jax.set_mesh(mesh), self.assertRaisesRegex(ValueError, "`reduce_sum` with unreduced"):
+            fn(jax.device_put(X, P("a")))
+
     def test_a_jit_keeps_its_out_sharding(self):
         sharding = NamedSharding(jax.make_mesh((8,), ("a",), (AxisType.Auto,)), P("a"))
         wrapped = ops.substitute(jax.jit(jnp.sin, out_shardings=sharding))
         self.assertEmpty(programs.theirs(wrapped, X))
-        self.assertTrue(wrapped(X).sharding.is_equivalent_to(sharding, 1))
+        for each in wrapped, ops.reproducible(wrapped):
+            self.assertTrue(each(X).sharding.is_equivalent_to(sharding, 1))
 
     @parameterized.parameters(True, False)
     def test_shard_map(self, check_vma):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import types
 from unittest import mock
 
 import equinox as eqx
@@ -12,7 +13,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._programs.tuning import racing, subject
+from jax_ascend_ops._programs.tune import candidates, timing
 from tests import libraries, programs, support
 
 X = np.linspace(-3, 3, 40, dtype=np.float32).reshape(5, 8)
@@ -25,7 +26,7 @@ def model(x, scale=2.0):
 @contextlib.contextmanager
 def costing(cost, noise=0.0):
     """Makes each call seem to take `cost(choice)` seconds. Gives the choices that are compiled."""
-    real, choices, rng = subject.Subject.run, [], np.random.default_rng(0)
+    real, choices, rng = candidates.Candidates.run, [], np.random.default_rng(0)
 
     def run(self, choice, function):
         choices.append(choice)
@@ -37,8 +38,8 @@ def costing(cost, noise=0.0):
         return cost(run.choice) * (1 + noise * rng.exponential())
 
     with (
-        mock.patch.object(subject.Subject, "run", run),
-        mock.patch.object(racing, "_seconds", seconds),
+        mock.patch.object(candidates.Candidates, "run", run),
+        mock.patch.object(timing, "_seconds", seconds),
     ):
         yield choices
 
@@ -91,7 +92,7 @@ class SearchTest(parameterized.TestCase):
 
         with (
             costing(ours_is_faster) as compiled,
-            mock.patch.object(subject.Subject, "outcome", return_value=[]),
+            mock.patch.object(candidates.Candidates, "outcome", return_value=[]),
         ):
             ops.tune(fn, X)
         self.assertLen(compiled, 12)
@@ -103,8 +104,31 @@ class SearchTest(parameterized.TestCase):
         self.assertEmpty(report.calls.replaced)
         self.assertIn("rejected, as its result differs", str(report))
 
+    def test_a_large_narrow_result_does_not_hide_a_small_wrong_one(self):
+        def fn(large, phase):
+            return large * 1e4, jnp.sin(phase) / 100
+
+        with costing(ours_is_faster):
+            large, phase = jnp.ones(5000, jnp.bfloat16), np.float32([1e30, 3e33])
+            report = ops.tune(fn, large, phase, mode="high_performance").report
+        self.assertEmpty(report.calls.replaced)
+
+    def test_a_result_that_is_only_rounding_error_rejects_nothing(self):
+        def fn(x):
+            return jnp.exp(x), jnp.sin(x) ** 2 + jnp.cos(x) ** 2 - 1
+
+        with costing(ours_is_faster):
+            self.assertEqual(ops.tune(fn, X).report.calls.replaced, {"cos": 1, "exp": 1, "sin": 1})
+
+    def test_a_reproducible_function_keeps_its_formulas(self):
+        with costing(ours_is_faster) as compiled:
+            ops.tune(
+                lambda x: ops.reproducible(model)(x)[2] + jnp.log(1 + jnp.exp(x)), X[0, :2][None]
+            )
+        self.assertFalse(any(choice.stabilizes for choice in compiled))
+
     def test_no_budget_runs_nothing(self):
-        with mock.patch.object(subject.Subject, "outcome") as outcome:
+        with mock.patch.object(candidates.Candidates, "outcome") as outcome:
             self.assertEqual(ops.tune(model, X, budget=0).report.code, "jax.jit(model)")
         outcome.assert_not_called()
 
@@ -144,6 +168,53 @@ class UseTest(parameterized.TestCase):
         tuned = ops.tune(fn, network, X[0], kind="exp")
         self.assertEqual(tuned.report.code, 'ops.substitute(fn, only=["exp", "tanh"])')
         programs.assert_close(tuned(network, X[1], kind="cos"), fn(network, X[1], "cos"))
+
+    def test_what_jit_cannot_take_is_traced_once_and_sees_new_weights(self):
+        traced = []
+
+        def scaled(weights, x, rate, kind):
+            traced.append(kind)
+            return getattr(jnp, kind)(x) * weights[0] * rate
+
+        weights = [jnp.float32(2)]
+        tuned = ops.tune(functools.partial(scaled, weights), X, 0.5, "exp")
+        self.assertIsInstance(tuned, ops.Tuned)
+        tuned(X, 0.5, "exp")
+        before, weights[0] = len(traced), jnp.float32(3)
+        programs.assert_close(tuned(X, 0.25, "exp"), 0.75 * np.exp(X))
+        self.assertLen(traced, before)
+        self.assertIn("stablehlo", tuned.lower(X, 0.5, "exp").as_text())
+
+    def test_an_object_that_may_change_unseen_is_read_at_each_call(self):
+        settings = types.SimpleNamespace(scale=2)
+        tuned = ops.tune(lambda x, settings: jnp.exp(x) * settings.scale, X, settings)
+        for settings.scale in 2, 3:
+            programs.assert_close(tuned(X, settings), settings.scale * np.exp(X))
+
+    @parameterized.parameters("given", "inner", "inner and static")
+    def test_donation(self, how):
+        def update(big, x, n=0):
+            return big.at[n].set(jnp.exp(x).sum())
+
+        big, rest = jnp.zeros(100), [X, 0] if "static" in how else [X]
+        if how == "given":
+            tuned = ops.tune(update, big, X, donate_argnums=0)
+        else:
+            static = {"static_argnums": 2} if "static" in how else {}
+            tuned = ops.tune(jax.jit(update, donate_argnums=0, **static), big, *rest)
+        self.assertEqual(tuned.report.calls.replaced, {"exp": 1})
+        self.assertFalse(big.is_deleted())
+        programs.assert_close(tuned(big, *rest)[0], np.exp(X).sum())
+        self.assertTrue(big.is_deleted())
+
+    def test_options_reach_jit_and_the_code(self):
+        def fn(x, kind):
+            return getattr(jnp, kind)(x)
+
+        tuned = ops.tune(fn, X, kind="exp", static_argnames="kind")
+        self.assertIsInstance(tuned, ops.Tuned)
+        for each in tuned, eval(tuned.report.code, globals(), {"fn": fn}):
+            programs.assert_close(each(X, kind="cos"), np.cos(X))
 
     def test_a_flax_model_is_not_trained_by_the_search(self):
         nnx = libraries.imported("flax.nnx")

@@ -6,9 +6,6 @@ import re
 
 import jax_ascend_ops as ops
 from jax_ascend_ops import testing, tiling
-from jax_ascend_ops._programs.auditing.report import Audit, Finding
-from jax_ascend_ops._programs.report import Substitutions
-from jax_ascend_ops._programs.tune import Tuning
 
 PAGE = pathlib.Path(__file__).resolve().parents[1] / "docs" / "api.md"
 _INTRODUCTION = """# API reference
@@ -50,11 +47,11 @@ def page():
 
     operators = {name: item for name, item in public(ops).items() if hasattr(item, "operator")}
     others = {name: item for name, item in public(ops).items() if name not in operators}
-    reports = {each.__name__: each for each in (Substitutions, Audit, Finding, Tuning)}
+    reports = {name: others.pop(name) for name in list(others) if inspect.isclass(others[name])}
     blocks = [
         _INTRODUCTION,
         *_section("Whole programs", "ops.", others),
-        *_section("Their reports", "", reports),
+        *_section("Their results", "ops.", reports),
         *_section("Operators", "ops.", operators),
         *_section("Tiling", "ops.tiling.", public(tiling)),
         *_section("Testing", "jax_ascend_ops.testing.", public(testing)),

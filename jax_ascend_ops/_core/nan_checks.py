@@ -1,5 +1,6 @@
-"""Lets `checkify` see a NaN that one of our primitives produces, and blame the right line."""
+"""Lets `checkify` and `jax_debug_nans` see a NaN that one of our primitives produces."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -7,6 +8,21 @@ import jax.numpy as jnp
 from jax import lax
 
 _Tree = TypeVar("_Tree")
+
+
+def checked_outside(name: object, run: Callable[[], _Tree]) -> _Tree:
+    """The results of a jitted call, to which alone `jax_debug_nans` and `jax_debug_infs` apply.
+
+    On finding a NaN, `jit` reruns its function eagerly. If that leads to the primitive whose own
+    evaluation made the call, it would go on for ever.
+    """
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = run()
+    for flag, test, word in (jax.debug_nans, jnp.isnan, "nan"), (jax.debug_infs, jnp.isinf, "inf"):
+        found = jax.tree.leaves(results) if flag.value else ()
+        if any(test(y).any() for y in found if jnp.issubdtype(y.dtype, jnp.inexact)):
+            raise FloatingPointError(f"invalid value ({word}) encountered in {name}")
+    return results
 
 
 def witnessed(results: _Tree) -> _Tree:

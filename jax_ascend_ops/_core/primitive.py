@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, lowering, promotion
+from jax_ascend_ops._core import derivatives, lowering, nan_checks, promotion
 from jax_ascend_ops._core.dispatch import Kernel
 
 kernel_p = Primitive("ascend_kernel")
@@ -32,13 +31,7 @@ _jitted = jax.jit(bind, static_argnums=0)
 
 
 def _evaluate(*operands: Array, kernel: Kernel) -> Sequence[Array]:
-    # On finding a NaN, `jit` reruns its function eagerly, which would lead back here for ever.
-    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-        results = _jitted(kernel, *operands)
-    for flag, test, word in (jax.debug_nans, jnp.isnan, "nan"), (jax.debug_infs, jnp.isinf, "inf"):
-        if flag.value and any(test(y).any() for y in results):
-            raise FloatingPointError(f"invalid value ({word}) encountered in {kernel.function}")
-    return results
+    return nan_checks.checked_outside(kernel.function, lambda: _jitted(kernel, *operands))
 
 
 def _types(first: Any, *_: Any, kernel: Kernel) -> list[Any]:

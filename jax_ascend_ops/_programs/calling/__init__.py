@@ -1,1 +1,1 @@
-"""How a wrapper takes its arguments: what is traced, what is state, and when a trace is reused."""
+"""From a Python call to a jaxpr, and back. Every wrapper takes its arguments here."""

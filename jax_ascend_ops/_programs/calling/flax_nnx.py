@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jax_ascend_ops._programs.calling.skeleton import is_array, split
+from jax_ascend_ops._programs.ir.tracing import split
 
 # The value of this context is part of the key of each of JAX's tracing caches.
 _trace_context = jax.make_user_context()
@@ -19,7 +19,7 @@ def _nnx() -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def is_node_type(cls: type) -> bool:
+def _is_node_type(cls: type) -> bool:
     """Whether this is the type of an NNX module, optimizer, variable or the like."""
     return any(
         base.__name__ in ("Pytree", "Variable") and str(base.__module__).startswith("flax.nnx.")
@@ -29,33 +29,12 @@ def is_node_type(cls: type) -> bool:
 
 def is_node(x: Any) -> bool:
     cls: type = type(x)
-    return is_node_type(cls)
+    return _is_node_type(cls)
 
 
 def leaf_test() -> Callable[[Any], bool] | None:
     """The `is_leaf` that keeps NNX objects whole. Without Flax, flattening needs none."""
     return is_node if "flax.nnx" in sys.modules else None
-
-
-def static_values(root: Any) -> list[Any]:
-    """The classes and attributes in an NNX graph that could change without Flax noticing."""
-    variable = _nnx().Variable
-    found: dict[int, Any] = {}
-    pending, seen = [root], set()
-    while pending:
-        node = pending.pop()
-        if id(node) in seen or isinstance(node, variable):
-            continue
-        seen.add(id(node))
-        found[id(type(node))] = type(node)
-        for name, value in sorted(vars(node).items()):
-            if value is None or type(value) in (bool, int, float, str) or "_pytree__" in name:
-                continue
-            leaves = [value] if is_node(value) else jax.tree.leaves(value, is_leaf=is_node)
-            pending += filter(is_node, leaves)
-            static = [x for x in leaves if not is_node(x) and not is_array(x)]
-            found.update({id(x): x for x in ([value] if len(static) == len(leaves) else static)})
-    return list(found.values())
 
 
 class State:
@@ -98,8 +77,8 @@ class State:
                     indices[id(node)] = indices[id(copy)]
             yield Copies(copies, objects, indices)
 
-    def write_back(self, changes: dict[int, Any]) -> list[Any]:
-        """Applies what `Copies.changes` gave. Gives every object, old and new, by its index."""
+    def write_back(self, result: Any, changes: dict[int, Any]) -> Any:
+        """Applies what `Copies.changes` gave. Gives the result, with objects for its references."""
         objects = {index: x for x, index in self._objects.items()}
         for index, (kind, value) in changes.items():
             if index not in objects:
@@ -120,7 +99,7 @@ class State:
                 vars(target).update(attributes)
                 for name in removed:
                     del vars(target)[name]
-        return [objects.get(index) for index in range(max(objects, default=-1) + 1)]
+        return jax.tree.map(resolved, result)
 
 
 class Reference:
@@ -140,7 +119,12 @@ class Copies:
         self._objects = {index: x for index, x in objects.items() if is_node(x)}
         self._before = {index: _held(x) for index, x in self._objects.items()}
 
-    def reference(self, node: Any) -> Reference:
+    def with_references(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda x: self._reference(x) if is_node(x) else x, tree, is_leaf=is_node
+        )
+
+    def _reference(self, node: Any) -> Reference:
         """The stand-in for an object, which may be one that the function has made."""
         if id(node) not in self._indices:
             self._indices[id(node)], self._objects[self._count] = self._count, node
@@ -164,11 +148,7 @@ class Copies:
                     if changed:
                         changes[index] = None, jax.tree.map(lambda x: x, node)
                 elif (removed := sorted(before.keys() - now.keys())) or changed:
-                    attributes = jax.tree.map(
-                        lambda x: self.reference(x) if is_node(x) else x,
-                        {name: vars(node)[name] for name in changed},
-                        is_leaf=is_node,
-                    )
+                    attributes = self.with_references({name: vars(node)[name] for name in changed})
                     changes[index] = type(node), (attributes, removed)
         return changes
 

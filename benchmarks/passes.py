@@ -1,0 +1,77 @@
+"""What each pass that steers XLA adds to `substitute`: python -m benchmarks.passes."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks import cliffs, programs, timing
+from jax_ascend_ops._programs.calling import wrapping
+from jax_ascend_ops._programs.substitute import pipeline
+from jax_ascend_ops._programs.substitute.job import Job
+from jax_ascend_ops._programs.substitute.policy import Policy
+
+
+def workload(build, gradient=False):
+    program, arguments = build(1)
+    return functools.partial(programs.gradient_of(program) if gradient else program, jnp), arguments
+
+
+def both(x):
+    return jnp.sin(x), jnp.cos(x)
+
+
+def density(x):
+    return jnp.exp(-((x[:, None] - x) ** 2)).sum(1)
+
+
+def cases():
+    """For each pass, programs that it is meant for: a label, a function and its arguments."""
+    x = cliffs.uniform(2**20)
+    return {
+        "share_operands": [
+            ("sine and cosine", both, [x]),
+            ("fourier sum, value", *workload(programs.fourier_sum)),
+        ],
+        "flatten_short_rows": [("sine and cosine, rows of 4", both, [x.reshape(-1, 4)])],
+        "fuse_sums": [
+            ("fourier sum, value", *workload(programs.fourier_sum)),
+            ("fourier sum, gradient", *workload(programs.fourier_sum, gradient=True)),
+        ],
+        "cut_loops": [
+            ("chain of 64 sines", functools.partial(cliffs.chain, 64, jnp), [x[: 2**16]]),
+            ("argmax of cos", lambda x: jnp.argmax(jnp.cos(x)), [x]),
+        ],
+        "round_products": [
+            ("softmax of a product", lambda x: jax.nn.softmax(x * 0.3), [x.reshape(-1, 1024)])
+        ],
+        "defer_reductions": [("density of 8191 points", density, [x[:8191] / 50])],
+    }
+
+
+def with_passes(passes, fn):
+    return wrapping.transformed(fn, lambda: Job(Policy(), passes))
+
+
+def measure_all():
+    print("Times faster with the pass, and the temporaries with it and without.")
+    every, found = pipeline.passes(), cases()
+    for each in filter(lambda each: each.__name__ in found, every):
+        others = tuple(other for other in every if other is not each)
+        for label, fn, arguments in found[each.__name__]:
+            arguments = jax.device_put(arguments)
+            pair = [timing.compiled(with_passes(p, fn), *arguments) for p in (every, others)]
+            times = timing.race(dict(enumerate(pair)))
+            row = {
+                "pass": each.__name__,
+                "label": label,
+                "times_faster": timing.ratio(times[1], times[0]),
+                "temporary_bytes": [candidate.temporary_bytes for candidate in pair],
+            }
+            memory = " / ".join(f"{size / 2**20:.1f}" for size in row["temporary_bytes"])
+            print(f"{row['pass']:20}{label:28}{timing.show(row['times_faster'])}  {memory} MiB")
+            yield row
+
+
+if __name__ == "__main__":
+    timing.run(measure_all)

@@ -1,1 +1,0 @@
-"""Runs a program beside a float64 shadow, and finds the steps that spoil its results."""

@@ -1,1 +1,0 @@
-"""Recognises whole formulas in a program, and puts stable forms in their place."""

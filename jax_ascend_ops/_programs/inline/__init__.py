@@ -1,0 +1,1 @@
+"""`inline`: our kernels written out in JAX's own primitives."""

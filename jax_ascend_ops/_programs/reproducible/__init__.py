@@ -1,0 +1,1 @@
+"""`reproducible`: one possible result for every operation."""

@@ -1,1 +1,0 @@
-"""Gives every operation of a program one possible result."""

@@ -1,0 +1,1 @@
+"""`stabilize`: stable forms in place of formulas that overflow or cancel."""

@@ -1,0 +1,1 @@
+"""`substitute`: our operators in place of JAX's primitives."""

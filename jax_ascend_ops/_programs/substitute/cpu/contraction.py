@@ -1,0 +1,99 @@
+"""Keeps a product from being fused into a sum, where a program needs it to have one value.
+
+XLA computes a cheap step again in each loop that reads it, and LLVM may contract a product with an
+addition in one loop and not in another. Then two copies of z differ by a rounding: the exponential
+of z - max(z) can overflow, and z == max(z), which is in the slope of a maximum, may hold nowhere.
+Putting our kernels in changes which loops there are, so it could bring the fault into a program
+that was free of it.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import jax
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Var
+
+from jax_ascend_ops._jax.jaxprs import Atom
+from jax_ascend_ops._programs.ir import kinds, walking
+from jax_ascend_ops._programs.ir.kinds import Kind
+from jax_ascend_ops._programs.ir.program import Program, is_real, variables
+from jax_ascend_ops._programs.ir.rewriting import Macro
+from jax_ascend_ops._programs.substitute.cpu import loops
+from jax_ascend_ops._programs.substitute.job import Job
+
+_SELECTING = Kind.EXTREME | Kind.ORDERING
+
+
+@jax.custom_jvp
+def _rounded(x: Array) -> Array:
+    """`x`. LLVM contracts only a product that nothing else reads, and cannot remove this test."""
+    return lax.select(lax.ne(x, x), lax.abs(x), x)
+
+
+_rounded.defjvp(lambda xs, ts: (_rounded(*xs), ts[0]))
+_rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
+
+
+def round_products(program: Program, _: Job | None = None) -> Program:
+    """Rounds each product on the way to a value that is compared with its own maximum."""
+    if not loops.has_kernels(program) or not (at_risk := set(_at_risk(program))):
+        return program
+    eqns = []
+    for eqn in program.eqns:
+        products = (x for x in variables(eqn.invars) if eqn in at_risk and _is_product(program, x))
+        names: dict[Atom, Var] = {var: Var(var.aval) for var in products}
+        for var, rounded in names.items():
+            step = eqn.replace(invars=[var], outvars=[rounded], effects=frozenset())
+            eqns.append(step.replace(primitive=_rounded_p, params={}))
+        operands = [names.get(x, x) if isinstance(x, Var) else x for x in eqn.invars]
+        eqns.append(eqn.replace(invars=operands) if names else eqn)
+    return program.having(eqns)
+
+
+def _at_risk(program: Program) -> Iterator[JaxprEqn]:
+    """The sums, and the calls that may hold one, whose operands must be rounded first.
+
+    They are each z - max(z), all those that make a z, and the calls, such as `logaddexp`, that may
+    do the like inside.
+    """
+    selected: list[Var] = []
+    for eqn in program.live:
+        if kinds.has(eqn, Kind.ADDITION | Kind.COMPARISON):
+            found = _met_by_its_own_extreme(program, eqn)
+            selected += found
+            yield from [eqn] * bool(found and kinds.has(eqn, Kind.ADDITION))
+        elif kinds.has(eqn, Kind.CALL) and all(_holds(eqn, k) for k in (Kind.KERNEL, _SELECTING)):
+            yield eqn
+    fused = Kind.ELEMENTWISE | Kind.MOVE | Kind.CALL
+    steps = program.upstream(selected, lambda eqn: kinds.has(eqn, fused))
+    yield from _of_kind(steps.values(), Kind.ADDITION | Kind.CALL)
+
+
+def _met_by_its_own_extreme(program: Program, eqn: JaxprEqn) -> list[Var]:
+    """If one operand is z, and the other is max(z) or the like, then z."""
+    for own, other in eqn.invars, eqn.invars[::-1]:
+        path = program.upstream([other], lambda e: _keeps_values(e) or kinds.has(e, _SELECTING))
+        terms = [x for extreme in _of_kind(path.values(), _SELECTING) for x in extreme.invars]
+        if terms:
+            copies = program.upstream([own], _keeps_values)
+            if shared := [var for var in program.upstream(terms, _keeps_values) if var in copies]:
+                return shared
+    return []
+
+
+def _is_product(program: Program, var: Var) -> bool:
+    sources = program.upstream([var], _keeps_values).values()
+    return is_real(var) and any(_of_kind(sources, Kind.MULTIPLICATION))
+
+
+def _keeps_values(eqn: JaxprEqn) -> bool:
+    """Whether a product is still contracted after it."""
+    return kinds.has(eqn, Kind.MOVE) or eqn.primitive is lax.convert_element_type_p
+
+
+def _of_kind(eqns: Iterable[JaxprEqn | None], kind: Kind) -> Iterator[JaxprEqn]:
+    return (eqn for eqn in eqns if eqn and kinds.has(eqn, kind))
+
+
+def _holds(eqn: JaxprEqn, kind: Kind) -> bool:
+    return walking.holds(eqn, lambda inner: kinds.has(inner, kind))

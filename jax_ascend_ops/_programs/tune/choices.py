@@ -1,0 +1,125 @@
+"""The ways in which a program can be compiled, and the parts of it that can be decided apart."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jax_ascend_ops import _table
+from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
+from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
+from jax_ascend_ops._programs.ir import kinds, notes, walking
+from jax_ascend_ops._programs.stabilize.wrapper import stabilize
+from jax_ascend_ops._programs.substitute import policy
+from jax_ascend_ops._programs.substitute.policy import SUMMED, UNSUMMED
+from jax_ascend_ops._programs.substitute.wrapper import substitute
+
+_WHILE_TRIPS = 10  # A guess, which only decides what is tried first.
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """One way to compile a program. With nothing in `only`, it is the plain program."""
+
+    mode: Mode
+    only: frozenset[str] = frozenset()
+    stabilizes: bool = False
+    wide: bool = False
+
+    def changed(self, **fields: Any) -> "Choice":
+        choice = dataclasses.replace(self, **fields)
+        return choice if choice.only else Choice(self.mode, wide=choice.wide)
+
+    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those for `jax.jit`. The user's own compiler options prevail."""
+        own = WIDE_VECTORS | given.get("compiler_options", {})
+        return {**given, "compiler_options": own} if self.wide else dict(given)
+
+    @property
+    def _wrapper(self) -> Callable[..., Any]:
+        return stabilize if self.stabilizes else substitute
+
+    def under_its_wrapper(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return self._wrapper(fn, mode=self.mode, only=self.only)
+
+    def wrapped(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return self.under_its_wrapper(fn) if self.only else fn
+
+    def code(self, name: str, given: Mapping[str, Any] | None) -> str:
+        """The expression that makes this choice. Options of None mean that it has no `jit`."""
+        if self.only or given is None:
+            mode = f', mode="{self.mode}"' * (self.mode != DEFAULT_MODE)
+            name = f"ops.{self._wrapper.__name__}({name}{mode}, only={sorted(self.only)})"
+        if given is not None:
+            options = self.options(given).items()
+            texts = (f", {key}={key if 'shardings' in key else repr(x)}" for key, x in options)
+            name = f"jax.jit({name}{''.join(texts)})"
+        return name.replace("'", '"')
+
+
+class Parts(NamedTuple):
+    """What a program offers to `only`.
+
+    Attributes:
+      primitives: The names for JAX's primitives. Those that occur both ahead of a reduction and
+        elsewhere have one name for each place.
+      summed: The names in `primitives` whose calls lead only into reductions.
+      formulas: The names for whole formulas.
+      groups: Sets of those names that are decided together, largest arrays first.
+    """
+
+    primitives: frozenset[str]
+    summed: frozenset[str]
+    formulas: frozenset[str]
+    groups: list[frozenset[str]]
+
+
+def parts_of(program: Callable[[Any], Any], mode: Mode) -> Parts:
+    """`program` gives the closed jaxpr of the call under a wrapper."""
+    sizes: collections.Counter[tuple[str, str]] = collections.Counter()
+    for name, place, size in _sites(program, mode):
+        sizes[name, place] += size
+
+    def spelled(name: str, place: str) -> str:
+        both = (name, SUMMED) in sizes and (name, UNSUMMED) in sizes and (name, "") not in sizes
+        return f"{name}:{place}" if both else name
+
+    # A sine and a cosine share their work only if both are ours.
+    joint = {part.name: op.name for op in _table.OPERATORS.values() for part in op.parts}
+    groups: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
+    weights: collections.Counter[tuple[str, str]] = collections.Counter()
+    for (name, place), size in sizes.items():
+        key = joint.get(name, name), spelled(name, place).partition(":")[2]
+        groups[key].add(spelled(name, place))
+        weights[key] += size
+    summed, unsummed, formulas = (
+        frozenset(spelled(*site) for site in sizes if site[1] == place)
+        for place in (SUMMED, UNSUMMED, "")
+    )
+    ordered = [frozenset(groups[key]) for key, _ in weights.most_common()]
+    return Parts(summed | unsummed, summed - unsummed - formulas, formulas, ordered)
+
+
+def _sites(program: Callable[[Any], Any], mode: Mode) -> Iterator[tuple[str, str, int]]:
+    """The name, the place and the number of elements of everything that could be replaced.
+
+    A formula's place is "". A reproducible function must keep its bits, so its formulas stay.
+    """
+    plain = program(lambda fn: fn)
+    earlier = {id(note) for note, _ in notes.collected(plain)}
+    wrappers: dict[str, Any] = {
+        place: functools.partial(substitute, only=[f"{name}:{place}" for name in policy.offered()])
+        for place in (SUMMED, UNSUMMED)
+    }
+    if not any(kinds.title(eqn) == policy.REPRODUCIBLE for eqn, *_ in walking.walk(plain.eqns)):
+        wrappers = {"": stabilize} | wrappers
+    for place, wrapper in wrappers.items():
+        for note, enclosing in notes.collected(program(functools.partial(wrapper, mode=mode))):
+            if not note.why_left and bool(note.formula) != bool(place) and id(note) not in earlier:
+                trips = (
+                    e.params.get("length", 1) if e.primitive.name != "while" else _WHILE_TRIPS
+                    for e in enclosing
+                )
+                yield str(note), place, note.size * math.prod(trips)

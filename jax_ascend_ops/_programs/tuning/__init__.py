@@ -1,1 +1,0 @@
-"""Times several ways to compile a program, on the arguments that it will get."""
