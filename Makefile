@@ -5,10 +5,12 @@ VENV ?= .venv
 PINS ?=
 RELEASES ?=
 SLOW ?= slow
+MINUTES ?= 10
+SEED ?=
 RUN = $(VENV)/bin/python -m
 PYTEST = $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-slow lint benchmark accuracy releases tables wheel
+.PHONY: demo test test-slow fuzz lint benchmark accuracy releases tables wheel
 
 demo: $(VENV)/ready
 	@$(RUN) examples.demo
@@ -18,6 +20,9 @@ test: $(VENV)/ready
 
 test-slow: $(VENV)/ready
 	$(PYTEST) -m '$(SLOW)'
+
+fuzz: $(VENV)/ready
+	$(RUN) tests.generator --minutes=$(MINUTES) $(if $(SEED),--seed=$(SEED))
 
 lint: $(VENV)/ready
 	$(RUN) ruff check .

@@ -1,0 +1,1 @@
+"""Generates JAX programs, and checks that no wrapper makes one worse. `make fuzz` runs it."""

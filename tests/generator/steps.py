@@ -1,0 +1,114 @@
+"""What programs are made of, as Python expressions.
+
+In a step, `x`, `a` and `b` are arrays. A name in capitals is a setting, which a twin may change.
+"""
+
+from tests import programs, support
+
+
+def _functions(arity):
+    operators = (support.OPERATORS[name] for name in programs.STANDING_IN)
+    return [f"lax.{each.stands_for.name}" for each in operators if each.arity == arity]
+
+
+_PLAIN = "1 2 4 0.5 -1 3 0.3 -0.7 8.0 0.125"
+_AWKWARD = "0.0 -0.0 1.001 256.0 1e-4 6e4 1e-30 2.0**64 np.pi np.inf"
+SETTINGS = {
+    "C": f"{_PLAIN} {_AWKWARD}".split(),
+    "SCALE": _PLAIN.split(),
+    "BINARY": ["4", "16", "2.0**-6", "2.0**50"],
+    "ZERO": ["0.0", "-0.0"],
+    "POWER": ["2", "2", "3", "8", "-1", "-2", "2.0", "0.5"],
+    "AXIS": ["-1", "0", "-1", "0", "None"],
+    "KEEP": ["True", "False"],
+    "LENGTH": ["3", "1", "2", "4", "8", "9", "17", "100"],
+    "DTYPE": ["f32", "f32", "bf16", "f16"],
+    "SIDE": ["0", "1"],
+    # The quickest to compile are the most common.
+    "F": _functions(1) + ["lax.exp", "lax.log", "lax.sin", "lax.tanh"] * 6,
+    "G": [*_functions(2), "jnp.maximum", "jnp.minimum", "jnp.copysign"],
+    "REDUCE": ["jnp.sum", "jnp.sum", "jnp.sum", "jnp.max", "jnp.max", "jnp.min", "jnp.mean"],
+    "MONOID": ["lax.add", "lax.max", "lambda u, v: u + v"],
+}
+
+SCALINGS = ["SCALE * x", "BINARY * x", "BINARY * x", "C * x", "x / C", "-x", *["x ** POWER"] * 2]
+FUNCTIONS = [
+    *["F(x)", "F(x)", "F(x * a + b)", "F(SCALE * x + a)", "F(x[..., None] - a[..., None, :])"],
+    *["F(x[..., None] * a[..., None, :] + SCALE)"] * 2,
+    "x * F(lax.broadcasted_iota(x.dtype, x.shape, SIDE))",
+]
+ELEMENTWISE = [
+    *SCALINGS,
+    *FUNCTIONS,
+    *["x * a + C", "x + C", "C - x", "C / x", "x * x", "x * a", "abs(x)", "jnp.floor(x)"],
+    *["G(x, C)", "G(C, x)", "G(ZERO, x)", "jnp.clip(x, C, C)"],
+    "jnp.copysign(x, ZERO)",
+    *["jnp.where(x > C, x, C)", "jnp.where(a > C, x, ZERO)", "x * (a < C)"],
+    "x * np.linspace(SCALE, SCALE, x.shape[-1]).astype(x.dtype)",
+    "x + np.full(x.shape, C, x.dtype)",
+    "x * F(jnp.full(x.shape, C))",
+]
+MEETINGS = ["x / a", "a / x", "x / a", "a / x", "x * a", "x + a", "x - a", "G(x, a)"]
+# These keep their operand's values, so a rewrite may be tempted to look through them.
+PASSAGES = [
+    *["lax.optimization_barrier((x, a))[0]"] * 2,
+    "lax.optimization_barrier((a, x, b))[1]",
+    "lax.reshape(x, x.shape, tuple(range(x.ndim))[::-1])",
+    "lax.broadcast_in_dim(x, x.shape[::-1], tuple(range(x.ndim))[::-1])",
+    *["x.T", "x[::-1]", "x.astype(DTYPE).astype(x.dtype)", "lax.stop_gradient(x)"],
+]
+MOVES = [
+    *PASSAGES,
+    *["x[SIDE]", "x[..., None]", "x.ravel()", "x.astype(DTYPE)", "x.astype(DTYPE)"],
+    *["jnp.stack([x, a])", "jnp.concatenate([x, a], AXIS)"],
+    *["jnp.broadcast_to(x, (LENGTH, *x.shape))"] * 2,
+]
+# This is how programs in 16 bits keep their sums accurate.
+WIDE_SUMS = [
+    "jnp.sum(x.astype(f32), AXIS, keepdims=KEEP).astype(x.dtype)",
+    "jnp.sum(jnp.stack([x, a]).astype(f32), 0).astype(x.dtype)",
+]
+AXIS_REDUCTIONS = ["REDUCE(x, AXIS, keepdims=KEEP)"]
+REDUCTIONS = [
+    *AXIS_REDUCTIONS * 3,
+    *WIDE_SUMS,
+    *["REDUCE(jnp.broadcast_to(x, (LENGTH, *x.shape)), 0)"] * 4,
+    "x - REDUCE(x, AXIS, keepdims=True)",
+    "jnp.sum(x, AXIS, where=a > C)",
+    "lax.reduce(x, np.array(C, x.dtype), MONOID, (SIDE,))",
+    "lax.reduce(x, np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
+    "jnp.argmax(x, AXIS).astype(x.dtype)",
+    "jnp.cumsum(x, AXIS)",
+    "x @ a.T",
+]
+# `body` is a function of one array, which may close over others.
+NESTINGS = [
+    "jax.jit(body)(x)",
+    "jax.checkpoint(body)(x)",
+    "with_rule(body)(x)",
+    "jax.vmap(body)(x)",
+    "lax.map(body, jnp.stack([x, a]))[SIDE]",
+    "lax.scan(lambda u, _: (body(u), u), x, length=2)[SIDE]",
+    "lax.while_loop(lambda u: u[0] < 2, lambda u: (u[0] + 1, body(u[1])), (0, x))[1]",
+    "lax.cond(a.ravel()[0] > 0, body, lambda u: -body(u), x)",
+    "jax.grad(lambda u: body(u).sum())(x)",
+]
+
+# A printed program has the definitions of those of these names that it uses.
+HELPERS = {
+    "grad": """def grad(f):
+    return lambda *xs: jax.grad(lambda xs: sum(y.sum().astype(f32) for y in f(*xs)))(xs)""",
+    "jvp": """def jvp(f):
+    return lambda *xs: jax.jvp(f, xs, tuple(map(jnp.ones_like, xs)))[1]""",
+    "vmap": """def vmap(f):
+    return lambda *xs: jax.vmap(f)(*(jnp.stack([x, -x]) for x in xs))""",
+    "with_rule": """def with_rule(f):
+    def call(x):
+        closed = jax.make_jaxpr(f)(x)
+        def g(x, consts):
+            return jax.core.eval_jaxpr(closed.jaxpr, consts, x)[0]
+        h = jax.custom_jvp(g)
+        h.defjvp(lambda xs, ts: jax.jvp(g, xs, ts))
+        return h(x, closed.consts)
+    return call""",
+}

@@ -1,0 +1,113 @@
+"""Runs plain JAX one primitive at a time, with other rounding errors than its own.
+
+A result that such errors change was right only by luck, so no wrapper is held to it.
+"""
+
+import contextlib
+import functools
+import zlib
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import primitives
+
+from tests import bounds, programs, support
+
+TRIALS = 8
+_FUNCTIONS = {support.OPERATORS[name].stands_for: name for name in programs.STANDING_IN}
+_SUMS = lax.reduce_sum_p, lax.cumsum_p, lax.dot_general_p
+_ADDITIONS = lax.add_p, lax.sub_p, primitives.add_jaxvals_p, *_SUMS
+_PRODUCTS = lax.mul_p, lax.div_p, lax.integer_pow_p, lax.square_p, lax.sqrt_p
+_EXTREMES = lax.max_p, lax.min_p, lax.reduce_max_p, lax.reduce_min_p
+
+
+@contextlib.contextmanager
+def _altered(chosen, alter):
+    """`alter` gets a primitive, its float result, its operands, and a way to run it on others."""
+
+    def run(primitive, original, *operands, **params):
+        y = original(*operands, **params)
+        if not jnp.issubdtype(y.dtype, jnp.floating):
+            return y
+        again = functools.partial(original, **params)
+        new = alter(primitive, np.asarray(y), list(map(np.asarray, operands)), again)
+        new = jnp.asarray(np.asarray(new).astype(y.dtype))
+        return y.at[...].set(new) if y.weak_type else new
+
+    with contextlib.ExitStack() as stack, jax.disable_jit():
+        for primitive in chosen:
+            impl = functools.partial(run, primitive, primitive.impl)
+            stack.enter_context(mock.patch.object(primitive, "impl", impl))
+        yield
+
+
+def other_roundings(trial, mode):
+    """Functions err within the mode's bound, and sums as if they were in another order.
+
+    A function still gives equal results for equal arguments, and arithmetic is rounded as written,
+    so errors that cancel by design still do. Trial 0 changes nothing.
+    """
+    rng = np.random.default_rng(trial)
+
+    def alter(primitive, y, operands, again):
+        if primitive in _SUMS:
+            reach = np.float64(again(*map(abs, operands))) * float(jnp.finfo(y.dtype).eps)
+            return y + reach * rng.choice([-1, 1], y.shape)
+        name, bits = _FUNCTIONS[primitive], y.view(f"i{y.itemsize}")
+        salt = zlib.crc32(f"{name} {trial}".encode()) | 1
+        signs = {1: 1, 2: -1}.get(trial, (bits.astype(np.int64) * salt >> 31 & 1) * 2 - 1)
+        ulps = 4 if mode == "high_performance" and y.itemsize == 4 else 1
+        moved = (bits + signs * ulps).astype(bits.dtype).view(y.dtype)
+        unbounded = abs(np.float64(operands[0])) > bounds.limit(name, mode)
+        moved = np.where(unbounded, np.nan if trial % 2 else rng.uniform(-1, 1, y.shape), moved)
+        return np.where(np.isfinite(y) & (y != 0), moved, y)
+
+    return _altered([*_FUNCTIONS, *_SUMS] if trial else [], alter)
+
+
+@contextlib.contextmanager
+def doubted_float64(trial):
+    """Shows where float64 is itself wrong, or the program stands on a tie or a zero's sign.
+
+    In float64 too, log(1 + x) is 0 at 1e-30, and log(exp(x)) is infinite at 1000. So every step
+    errs a little, none overflows or underflows, and a value that cannot be known is NaN.
+    """
+    rng, eps, greater = np.random.default_rng(trial), np.finfo(np.float64).eps, lax.gt_p.impl
+
+    def alter(primitive, y, operands, again):
+        if primitive in _SUMS:
+            y = y + np.asarray(again(*map(abs, operands))) * rng.normal(0, eps, y.shape)
+        elif primitive not in _EXTREMES:
+            ordinary = functools.reduce(
+                np.logical_and, [np.isfinite(x) & (x != 0) for x in operands]
+            )
+            y = y * (1 + eps * rng.choice([-3, -2, -1, 1, 2, 3], y.shape))
+            least = 0 if primitive in _ADDITIONS else 1e-300
+            y = np.where(ordinary, np.copysign(np.clip(abs(y), least, 1e300), y), y)
+        x = operands[-1]
+        if primitive in (lax.log_p, lax.log1p_p):  # The operand may have been clipped.
+            y = np.where(np.isfinite(y) & (abs(y) > 600), np.nan, y)
+        elif primitive in (lax.sin_p, lax.cos_p):  # With an exact π it might be zero.
+            y = np.where(abs(y) < 8 * eps * abs(x), 0, y)
+        elif primitive is lax.polygamma_p:  # JAX's is wrong below zero, in every type.
+            y = np.where(x < 0, np.nan, y)
+        return np.where(y == 0, [0.0, -0.0][trial % 2], y)
+
+    def compare(a, b):
+        unknown = np.isnan(a) | np.isnan(b)
+        return jnp.asarray(np.where(unknown, trial % 2 == 0, greater(a, b)))
+
+    def place(x, original=lax.argmax_p.impl, **params):
+        return original(np.where(np.isnan(x), rng.choice([-np.inf, np.inf], x.shape), x), **params)
+
+    with (
+        mock.patch.object(lax.argmax_p, "impl", place),
+        _altered([*_FUNCTIONS, *_ADDITIONS, *_PRODUCTS, *_EXTREMES, lax.polygamma_p], alter),
+        mock.patch.object(lax.gt_p, "impl", compare),
+        mock.patch.object(lax.lt_p, "impl", lambda a, b: compare(b, a)),
+        mock.patch.object(lax.ge_p, "impl", compare),  # The slope of abs at 0 changes sides.
+    ):
+        yield
