@@ -4,9 +4,10 @@ import contextlib
 from unittest import mock
 
 from jax_ascend_ops._core import sums
-from jax_ascend_ops._programs import blocks, loops
-from jax_ascend_ops._programs.formulas import catalog
-from jax_ascend_ops._programs.reproducing import dots
+from jax_ascend_ops._programs.ir import blocks
+from jax_ascend_ops._programs.reproducible import dots
+from jax_ascend_ops._programs.stabilize import catalog
+from jax_ascend_ops._programs.substitute.cpu import loops
 
 # For each operator, the text and the variables of each formula that it replaces.
 FORMULAS = {}
@@ -18,7 +19,7 @@ for formula in catalog.FORMULAS:
 def lowered_thresholds():
     """Makes arrays of a few dozen elements take the paths of large ones."""
     with (
-        mock.patch.multiple(blocks, LARGEST=60, BLOCK=56, _SHORTEST_ROW=8),
+        mock.patch.multiple(blocks, LARGEST=60, BLOCK=56, SHORTEST_ROW=8),
         mock.patch.multiple(loops, SMALLEST_CUT=16),
         mock.patch.multiple(sums, _SMALLEST=16, _LONG=4),
         mock.patch.multiple(dots, _SMALL=64, _GROUP=8),
