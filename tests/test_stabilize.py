@@ -273,6 +273,7 @@ class NumberTest(parameterized.TestCase):
         lambda p, y: y * log(p + 1e-7) + (1 - y) * log(1 - p),
         lambda p, y: log(p * y + (1 - p) * (1 - y)),
         lambda p, y: log(1 - p) * (p - y),
+        lambda p, y: log((1 - p) / (2 - p)),
     )
     def test_a_shared_step_whose_errors_cannot_cancel_keeps_its_cure(self, fn):
         got = ops.stabilize(lambda x, y: fn(sigmoid(x), y))(np.float32(20), np.float32(0))

@@ -9,8 +9,8 @@ value gets the form that the error has taken there. Where the paths meet, like f
 """
 
 import enum
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
@@ -21,6 +21,19 @@ from jax_ascend_ops._programs.ir import kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_elementwise, is_float
 from jax_ascend_ops._programs.substitute.saturation import Use
+
+_IN_NUMPY: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "square": np.square,
+    "max": np.maximum,
+    "min": np.minimum,
+    "log": np.log,
+    "log1p": np.log1p,
+}
 
 
 class Error(enum.Flag):
@@ -35,8 +48,11 @@ class Error(enum.Flag):
 
 
 class _Paths(NamedTuple):
+    """The error by each path, and if it is known, the value that the second has at y = 1 and -1."""
+
     through: Error = Error.NONE
     around: Error = Error.NONE
+    limit: np.ndarray | None = None
 
 
 class _Cancels(Exception):
@@ -51,18 +67,22 @@ def error_at(written: Program, rounded: Collection[Var], root: JaxprEqn) -> Erro
 
 
 def cancels(
-    stable: Program, rounded: Collection[Var], result: Var, error: Error, use: Use | None
+    stable: Program, rounded: Mapping[Var, float], result: Var, error: Error, use: Use | None
 ) -> bool:
     """Whether the `error` that a formula's `result` no longer has would have cancelled.
 
-    `use` is that of the program's results, or None if no program reads them.
+    `rounded` gives the size that each multiple of y has where the formula cancels, or NaN. `use` is
+    that of the program's results, or None if no program reads them.
     """
-    found = dict.fromkeys(rounded, _Paths(around=Error.ROUNDED)) | {result: _Paths(error)}
+    found = {result: _Paths(error)}
+    for var, size in rounded.items():
+        signs = np.sign([size] * 2) if _is_positive(stable, var) else np.array([1, -1])
+        found[var] = _Paths(around=Error.ROUNDED, limit=size * signs)
     try:
         _follow(stable, stable.eqns, found)
     except _Cancels:
         return True
-    through, around = _union(_paths_of(found, x) for x in stable.results)
+    through, around, _ = _union(_paths_of(found, x) for x in stable.results)
     if use is Use.COMPLEMENT and Error.ROUNDED in around:
         around |= Error.MAGNIFIED
     return use is not None and bool(through & (around | _inverted(around)))
@@ -82,23 +102,24 @@ def _follow(program: Program, eqns: Sequence[JaxprEqn], found: dict[Var, _Paths]
         else:
             results = [_result(program, eqn, operands)] * len(eqn.outvars)
         for var, paths in zip(eqn.outvars, results, strict=True):
-            if any(paths) and is_float(var):
+            if any(paths[:2]) and is_float(var):
                 found.setdefault(var, paths)
 
 
 def _result(program: Program, eqn: JaxprEqn, operands: list[_Paths]) -> _Paths:
     if kinds.has(eqn, Kind.CONTROL):  # It might do anything with them.
-        through, around = _union(operands)
+        through, around, _ = _union(operands)
         if through and around & Error.MAGNIFIED:
             raise _Cancels
         return _Paths(through and Error.MAGNIFIED, around)
+    limit, harmless = _limit(eqn, operands)
     if kinds.has(eqn, Kind.MOVE | Kind.EXTREME):
-        return _union(operands)
+        return _union(operands)._replace(limit=limit)
     if not (is_elementwise(eqn) or kinds.has(eqn, Kind.SUM | Kind.PRODUCT)):
         return _Paths()  # A matrix product mixes so many errors that none cancels.
     if eqn.primitive is lax.div_p:
-        operands[1] = _Paths(*map(_inverted, operands[1]))
-    through, around = _union(operands)
+        operands[1] = _Paths(*map(_inverted, operands[1][:2]))
+    through, around, _ = _union(operands)
     pairs = [(a, b) for a in operands for b in operands if a is not b] or [(operands[0],) * 2]
     if eqn.invars[1:] or not is_elementwise(eqn):
         for one, other in pairs:
@@ -109,7 +130,29 @@ def _result(program: Program, eqn: JaxprEqn, operands: list[_Paths]) -> _Paths:
                 raise _Cancels
         if through:  # From here on, the value is as good as any that is rounded afresh.
             around &= Error.MAGNIFIED
-    return _Paths(*(_magnified(program, eqn, each) for each in (through, around)))
+    around = around if harmless and around is Error.ROUNDED else _magnified(program, eqn, around)
+    return _Paths(_magnified(program, eqn, through), around, limit)
+
+
+@np.errstate(all="ignore")
+def _limit(eqn: JaxprEqn, operands: Sequence[_Paths]) -> tuple[np.ndarray | None, bool]:
+    """A step's value where the formula cancels, if that is known, and whether it cannot cancel."""
+    pairs = zip(eqn.invars, operands, strict=True)
+    values: list[Any] = [
+        np.real(x.val) if isinstance(x, Literal) else each.limit for x, each in pairs
+    ]
+    name = kinds.function_name(eqn)
+    if any(x is None for x in values):
+        return None, False
+    if kinds.has(eqn, Kind.LAYOUT | Kind.COPY) or name == "convert_element_type":
+        return values[0], True
+    if name == "integer_pow":
+        return values[0] ** eqn.params["y"], True
+    if name not in _IN_NUMPY:
+        return None, False
+    limit = _IN_NUMPY[name](*values)
+    terms = np.maximum(abs(values[0]), abs(values[-1])) if kinds.has(eqn, Kind.ADDITION) else 1
+    return limit, bool((np.isfinite(limit) & (abs(limit) >= terms / 4)).all())
 
 
 def _magnified(program: Program, eqn: JaxprEqn, error: Error) -> Error:

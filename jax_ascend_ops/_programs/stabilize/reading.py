@@ -52,13 +52,16 @@ class Reader(terms.Algebra):
 
     Attributes:
       origins: For a variable that only scales or moves another, the first of that chain. Two
-        variables that hold one node may still differ, where one has overflowed on the way.
+        variables that hold one node may still differ, where one has overflowed on the way. Only if
+        their steps are the same but for signs does a later one have the earlier as its origin.
     """
 
     def __init__(self, mode: Mode | None = None, known: Mapping[Var, Any] | None = None) -> None:
         super().__init__()
         self._mode, self._known = mode, known or {}
         self.origins: dict[Var, Var] = {}
+        self._spellings: dict[Var, Var] = {}  # The first variable made by the same steps.
+        self._spelt: dict[Hashable, Var] = {}
         self._terms: dict[Var, Term] = {}
         self._numbers: dict[Var, float | None] = {}
         self._stacks: dict[tuple[Atom, tuple[int, ...]], Sequence[Atom]] = {}
@@ -80,9 +83,20 @@ class Reader(terms.Algebra):
             self._numbers[var] = number
         elif (term := self._result(eqn)) and 0 < abs(term.scale) < math.inf:
             self._terms[var] = term
-            if same := [x for x in variables(eqn.invars) if self.term(x).node is term.node]:
-                self.origins[var] = self.origins.get(same[0], same[0])
+            self._trace_back(eqn, var, term)
             term.node.held |= bool(term.node.operands) and fills(term, var)
+
+    def _trace_back(self, eqn: JaxprEqn, var: Var, term: Term) -> None:
+        operands = variables(eqn.invars)
+        same = next((x for x in operands if self.term(x).node is term.node), None)
+        if same and abs(self.term(same).scale) == abs(term.scale):
+            first = self._spellings.get(same, same)
+        else:
+            steps = frozenset(self._spellings.get(x, x) for x in operands)
+            first = self._spelt.setdefault((term.node, abs(term.scale), var.aval, steps), var)
+        self._spellings[var] = first
+        if (origin := same or first) is not var:
+            self.origins[var] = self.origins.get(origin, origin)
 
     def _number(self, atom: Atom) -> float | None:
         """The one value of all its elements, if that is known. It may not be rounded yet."""

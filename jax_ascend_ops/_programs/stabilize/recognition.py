@@ -145,13 +145,17 @@ class _Search:
         """The roots of the formulas whose rounding error cancels one that is still there."""
         holders = collections.defaultdict(list)
         for var in filter(is_real, self._source):
-            if var not in self._reader.origins:
-                holders[self._reader.term(var).node].append(var)
+            holders[self._reader.term(var).node].append(var)
         written = self._program.having(self._eqns)
         for root, steps in self._steps.items():
             result = self._last(root.outvars[0])
             for step in steps if root in self._own and stable.users[result] else ():
-                read = [var for var in map(self._last, holders[step]) if stable.users[var]]
+                at_one = step.kind != PRODUCT  # A phase cancels wherever its sine is small.
+                sizes = {
+                    self._last(x): self._reader.term(x).scale if at_one else np.nan
+                    for x in holders[step]
+                }
+                read = {var: size for var, size in sizes.items() if stable.users[var]}
                 error = read and cancellation.error_at(written, holders[step], root)
                 if error and cancellation.cancels(stable, read, result, error, self._job.use):
                     yield root
