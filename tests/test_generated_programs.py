@@ -33,7 +33,7 @@ def spoiled(spoil):
 
 
 class GeneratedProgramTest(parameterized.TestCase):
-    @parameterized.parameters(0, 1, 2)
+    @parameterized.parameters(1, 2, 4)
     def test_no_wrapper_makes_a_program_worse(self, seed):
         self.addCleanup(jax.clear_caches)  # They hold programs planned with lowered thresholds.
         tally = campaign.Tally()

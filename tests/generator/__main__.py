@@ -1,7 +1,10 @@
 """Tries generated programs for as long as it is asked to. It exits with 1 if any failed."""
 
 import itertools
+import pathlib
 import random
+import shutil
+import tempfile
 import time
 
 from absl import app, flags, logging
@@ -24,10 +27,12 @@ def main(argv):
         raise app.UsageError(f"unexpected arguments: {argv[1:]}")
     logging.set_verbosity(logging.WARNING)
     seed = random.randrange(10**6) if _SEED.value is None else _SEED.value
-    print(f"Seed {seed}.", flush=True)
+    current = pathlib.Path(tempfile.mkdtemp(prefix="fuzz-"), "program.py")
+    print(f"Seed {seed}. If the process aborts, the last program is in {current}.", flush=True)
     start, tally, failed, seen = time.monotonic(), campaign.Tally(), 0, set()
     end = start + 60 * _MINUTES.value
     for case in _cases(seed):
+        current.write_text(case.script([x[0] for x in case.inputs(1)]))
         if failure := tally.add(judge.verdict(case)):
             failed += 1
             seconds = min(_SHRINK.value, end - time.monotonic())
@@ -40,6 +45,7 @@ def main(argv):
                 print(f"\n{heading}\n{judge.report(case, failure)}", flush=True)
         if time.monotonic() > end:
             break
+    shutil.rmtree(current.parent)
     print(
         f"\n{tally.programs} programs ran, and {tally.share:.0%} of their elements were judged. "
         f"{failed} failed, in {len(seen)} distinct ways."

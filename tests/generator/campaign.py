@@ -8,7 +8,7 @@ import jax
 
 from tests.generator import judge, strategies
 
-BATCH = 100  # JAX's caches are cleared after this many programs, which bounds the memory.
+BATCH = 50  # JAX's caches are cleared after this many programs, which bounds the memory.
 
 
 @dataclasses.dataclass

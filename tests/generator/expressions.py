@@ -17,7 +17,11 @@ class Expression(NamedTuple):
 
 PARAMETER = Expression("t")
 _FUNCTION = "lambda t: {0}"
-_STEPS = ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare
+
+
+def _is_step(node):
+    computes = isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare)
+    return computes and not ast.unparse(node).startswith(("range(", "np.array("))
 
 
 def parsed(text, meaning, numbers=False):
@@ -34,7 +38,7 @@ def parsed(text, meaning, numbers=False):
                     operand = meaning(node.id)
                 elif isinstance(node, ast.Constant) and numbers:
                     operand = Expression(repr(node.value), kind="C")
-                elif isinstance(node, _STEPS) and node is not root and not self.in_lambda:
+                elif _is_step(node) and node is not root and not self.in_lambda:
                     operand = convert(node)
                 else:
                     before = self.in_lambda

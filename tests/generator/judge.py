@@ -79,6 +79,9 @@ class _Trial:
         limits = [jnp.finfo(y.dtype) for y in self.example]
         sizes = [y.size for y in self.example]
         self.floor = np.repeat([float(each.smallest_normal) for each in limits], sizes)
+        # Only float16 keeps its subnormals.
+        least = [float(x.smallest_subnormal if x.nexp < 8 else x.smallest_normal) for x in limits]
+        self.least = np.repeat(least, sizes)
         ceiling = np.repeat([float(each.max) / 2 for each in limits], sizes)
         self.plain, self.exact = np.stack(list(map(self.plain_and_exact, self.points)), 1)
         self.judged = (self.is_right(self.plain, self.exact) & (abs(self.exact) < ceiling)).all(0)
@@ -92,7 +95,7 @@ class _Trial:
         return [jnp.asarray(x[index]) for x in self.points[0]]
 
     def is_right(self, got, exact):
-        return abs(got - exact) <= self.near * abs(exact) + self.floor
+        return abs(got - exact) <= self.near * abs(exact) + self.least
 
     def is_wrong(self, got, exact):
         return ~(abs(got - exact) <= self.far * abs(exact) + 4 * self.floor)
@@ -105,19 +108,21 @@ class _Trial:
             np.stack([_neighbour(x[index], distance, self._rng) for distance in distances])
             for x in self.points[0]
         ]
-        yield self.is_right(*self.plain_and_exact(more)).all(0)
+        plain_nearby, exact_nearby = self.plain_and_exact(more)
+        yield self.is_right(plain_nearby, exact_nearby).all(0)
         exact, wide = self.exact[0, index], self.case.function(wide=True)
-        plain = self.case.function()
+        plain, has_pi = self.case.function(), "np.pi" in self.case.definition()
         mode = "high_performance" if "high_performance" in self.case.call(True) else "portable"
         for trial in range(witnesses.TRIALS):
             with jax.enable_x64(True):
                 arguments = [jnp.asarray(np.float64(x[index])) for x in self.points[0]]
-                with witnesses.doubted_float64(trial):
+                with witnesses.doubted_float64(trial, has_pi):
                     doubted = _flat(wide(*arguments))
             yield abs(doubted - exact) <= 1e-6 * abs(exact) + 1e-20 * self.floor
-            with witnesses.other_roundings(trial, mode):
+            with witnesses.other_roundings(trial, mode, has_pi):
                 other = _flat(plain(*self.arguments(index)))
-            yield self.is_right(other, exact)
+                nearby = _flat(plain(*(jnp.asarray(x[4 * trial]) for x in more)))
+            yield self.is_right(other, exact) & self.is_right(nearby, exact_nearby[4 * trial])
         yield self.is_right(_flat(jax.jit(plain)(*self.arguments(index))), exact)
 
     def wrong_value(self, wrapped, got):
@@ -128,7 +133,13 @@ class _Trial:
             suspects &= self.is_wrong(others, self.exact[-3:]).sum(0) >= 2
         for index in np.argsort(-suspects.sum(1), kind="stable")[:_MOST_RETRIED_SETS]:
             opinions = self.second_opinions(index)
-            while suspects[index].any() and (sound := next(opinions, None)) is not None:
+            while suspects[index].any():
+                try:
+                    sound = next(opinions)
+                except StopIteration:
+                    break
+                except Exception:  # Plain JAX cannot run it one primitive at a time.
+                    sound = False
                 self.judged[index] &= sound
                 suspects[index] &= sound
             if suspects[index].any():

@@ -53,8 +53,8 @@ MEETINGS = ["x / a", "a / x", "x / a", "a / x", "x * a", "x + a", "x - a", "G(x,
 PASSAGES = [
     *["lax.optimization_barrier((x, a))[0]"] * 2,
     "lax.optimization_barrier((a, x, b))[1]",
-    "lax.reshape(x, x.shape, tuple(range(x.ndim))[::-1])",
-    "lax.broadcast_in_dim(x, x.shape[::-1], tuple(range(x.ndim))[::-1])",
+    "lax.reshape(x, x.shape, range(x.ndim)[::-1])",
+    "lax.broadcast_in_dim(x, x.shape[::-1], range(x.ndim)[::-1])",
     *["x.T", "x[::-1]", "x.astype(DTYPE).astype(x.dtype)", "lax.stop_gradient(x)"],
 ]
 MOVES = [

@@ -44,7 +44,13 @@ def _altered(chosen, alter):
         yield
 
 
-def other_roundings(trial, mode):
+def _zeroed(primitive, y, x):
+    """Makes a sine or a cosine zero wherever an exact π, and no rounding of x, might make it so."""
+    near = abs(np.float64(y)) < 4 * float(jnp.finfo(y.dtype).eps) * abs(np.float64(x))
+    return np.where(near & (primitive in (lax.sin_p, lax.cos_p)), 0, y)
+
+
+def other_roundings(trial, mode, has_pi):
     """Functions err within the mode's bound, and sums as if they were in another order.
 
     A function still gives equal results for equal arguments, and arithmetic is rounded as written,
@@ -63,13 +69,14 @@ def other_roundings(trial, mode):
         moved = (bits + signs * ulps).astype(bits.dtype).view(y.dtype)
         unbounded = abs(np.float64(operands[0])) > bounds.limit(name, mode)
         moved = np.where(unbounded, np.nan if trial % 2 else rng.uniform(-1, 1, y.shape), moved)
-        return np.where(np.isfinite(y) & (y != 0), moved, y)
+        moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
+        return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
     return _altered([*_FUNCTIONS, *_SUMS] if trial else [], alter)
 
 
 @contextlib.contextmanager
-def doubted_float64(trial):
+def doubted_float64(trial, has_pi):
     """Shows where float64 is itself wrong, or the program stands on a tie or a zero's sign.
 
     In float64 too, log(1 + x) is 0 at 1e-30, and log(exp(x)) is infinite at 1000. So every step
@@ -90,10 +97,10 @@ def doubted_float64(trial):
         x = operands[-1]
         if primitive in (lax.log_p, lax.log1p_p):  # The operand may have been clipped.
             y = np.where(np.isfinite(y) & (abs(y) > 600), np.nan, y)
-        elif primitive in (lax.sin_p, lax.cos_p):  # With an exact π it might be zero.
-            y = np.where(abs(y) < 8 * eps * abs(x), 0, y)
         elif primitive is lax.polygamma_p:  # JAX's is wrong below zero, in every type.
             y = np.where(x < 0, np.nan, y)
+        elif has_pi and primitive in _FUNCTIONS:
+            y = _zeroed(primitive, y, x)
         return np.where(y == 0, [0.0, -0.0][trial % 2], y)
 
     def compare(a, b):
