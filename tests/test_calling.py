@@ -115,6 +115,18 @@ class FreshnessTest(parameterized.TestCase):
             self.assertEqual(jax.grad(wrapped)(1.0), model.scale)
             self.assertEqual(jax.jit(jax.grad(wrapped))(1.0), model.scale)
 
+    def test_a_forward_rule_that_changes_at_either_order(self):
+        def fn(x):
+            inner, outer = jax.custom_jvp(lambda x: x), jax.custom_jvp(lambda x: x)
+            inner.defjvps(lambda t, y, x: t * second)
+            outer.defjvps(lambda t, y, x: t * inner(x) * first)
+            return outer(x)
+
+        wrapped = wrap(fn)
+        for first, second in (2.0, 3.0), (5.0, 3.0), (5.0, 7.0), (2.0, 3.0):
+            self.assertEqual(jax.grad(wrapped)(1.0), first)
+            self.assertEqual(jax.grad(jax.grad(wrapped))(1.0), first * second)
+
     def test_gradients_reach_the_weights_of_a_callable(self):
         for cls in (Tree, Plain):
             got = jax.grad(lambda w, cls=cls: ops.substitute(cls(w))(X).sum())(2.0)

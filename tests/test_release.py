@@ -116,6 +116,23 @@ class ReleaseTest(parameterized.TestCase):
         self.assert_stays_sharded(program.call)
 
 
+class AbortTest(parameterized.TestCase):
+    """Programs on which an older XLA ends the process, unless they are lowered with care."""
+
+    def test_a_reverse_after_a_kernel(self):
+        x = np.linspace(0, 1, 100, dtype=np.float32)
+        got = jax.jit(lambda x: (ops.sin(x)[::-1], ops.atan2(x[:8], 2.0)[::-1]))(x)
+        np.testing.assert_allclose(got[0], np.sin(x)[::-1], 2e-7)
+        np.testing.assert_allclose(got[1], np.arctan2(x[:8], 2)[::-1], 2e-7)
+
+    @parameterized.parameters(("float16", (8,)), ("float64", ()))
+    def test_a_table_in_a_small_loop(self, dtype, shape):
+        with jax.enable_x64(dtype == "float64"):
+            loop = jax.jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, y: ops.sin(y), x))
+            got = loop(np.ones(shape, dtype))
+        np.testing.assert_allclose(got, np.sin(np.sin(1)), 2 * np.finfo(dtype).eps)
+
+
 class WithoutMapTest(parameterized.TestCase):
     """A future jax may lack the deprecated `stablehlo.map`."""
 

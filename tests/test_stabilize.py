@@ -287,6 +287,12 @@ class NumberTest(parameterized.TestCase):
         y = ops.stabilize(lambda x: 1e30 / (1 + exp(-x)))(np.float32(-88))
         np.testing.assert_allclose(y, 1e30 * np.exp(-88), rtol=3e-7)
 
+    @parameterized.parameters(
+        (lambda x: 2 * (exp(x) / (1 + exp(x))), 2), (lambda x: exp(x) / (0.125 * (1 + exp(x))), 8)
+    )
+    def test_a_numerator_is_not_scaled_until_it_overflows(self, fn, expected):
+        self.assertEqual(ops.stabilize(fn)(np.float32(88.5)), expected)
+
     def test_a_step_that_overflows_is_gone(self):
         with jax.debug_infs(True):
             self.assertEqual(jax.grad(ops.stabilize(softplus))(np.float32(200)), 1)

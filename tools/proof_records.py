@@ -8,6 +8,7 @@ import pathlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
@@ -137,9 +138,10 @@ def _accelerator_kernel(name: str, mode: modes.Mode) -> Callable[[jax.Array], An
 
 def fingerprint(candidate: contract.Candidate, dtype: str, arity: int = 1) -> str:
     """Identifies a program and its allowances, so that a result is never credited to another."""
-    with jax.enable_x64(dtype == "float64"):
+    # The operand that is repeated for this fault in XLA is never read, and is left out.
+    with jax.enable_x64(dtype == "float64"), mock.patch.object(features, "REVERSES_MAPS", False):
         operands = [jax.ShapeDtypeStruct((1024,), np.dtype(dtype))] * arity
-        text = jax.jit(candidate.fn).lower(*operands).as_text()
+        text = jax.jit(lambda *xs: candidate.fn(*xs)).lower(*operands).as_text()
     symbols: dict[str, int] = {}
     text = re.sub(r"@[\w.]+", lambda name: f"@{symbols.setdefault(name[0], len(symbols))}", text)
     text += f"{dataclasses.astuple(candidate.allowances)}{'summed' * candidate.summed}"

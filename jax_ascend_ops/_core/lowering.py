@@ -30,6 +30,7 @@ from jax_ascend_ops._core.modes import Platform
 from jax_ascend_ops._jax import features
 
 _QUICKLY_FOLDED = 64
+_SMALL_LOOP = 1024  # Bytes.
 
 # It exists only while a kernel is lowered, so it needs no rule for any transformation.
 _map_p = Primitive("ascend_map")
@@ -82,14 +83,26 @@ def _unpacked(x: Array, dtype: np.dtype) -> Array:
     return x if x.dtype == dtype else bits.from_bits(x, dtype)
 
 
-def _against_folding(x: Array) -> list[Array]:
-    """An operand that the map ignores, and that XLA does not know for a constant.
+def _with_idle_operands(*arrays: Array) -> Sequence[Array]:
+    """The operands of a map, and any that it ignores but an older XLA needs.
 
-    An older jax would fold a map of constants in its interpreter, which is very slow.
+    One that it does not know for a constant keeps it from folding the map in its interpreter, which
+    is very slow. A third keeps it from taking the map for a binary operation.
     """
-    if not features.FOLDS_LARGE_MAPS or (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
-        return []
-    return [promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0]]
+    x = arrays[0]
+    if features.FOLDS_LARGE_MAPS and not (isinstance(x.size, int) and x.size <= _QUICKLY_FOLDED):
+        arrays += (promotion.broadcast(lax.optimization_barrier(np.uint32(0)), x)[0],)
+    return arrays + arrays[-1:] if features.REVERSES_MAPS and len(arrays) == 2 else arrays
+
+
+def _loses_its_table(kernel: Kernel, *operands: Array) -> bool:
+    """Whether it reads a table, and is so small that XLA may abort on its map in a loop."""
+    size = operands[0].size * operands[0].dtype.itemsize
+    if not (features.LOSES_TABLES_IN_SMALL_LOOPS and isinstance(size, int) and size < _SMALL_LOOP):
+        return False
+    scalars = [jax.ShapeDtypeStruct((), x.dtype) for x in operands]
+    with promotion.keeping_64_bits(*operands):
+        return bool(_on_scalars.trace(kernel, "cpu", False, *scalars).jaxpr.consts)
 
 
 def _sharded_like(y: Array, *operands: Array) -> Array:
@@ -136,6 +149,9 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
     direct = dtypes[0] == np.float16 and platform == "cpu"
 
     bare = Kernel(kernel.function, kernel.mode, kernel.layout)
+    if platform == "cpu" and _loses_its_table(bare, *operands):
+        with promotion.keeping_64_bits(*operands):
+            return kept_rounded(bare.run_quickly(platform, *operands, fused=False))
     # The body outlives this trace, so it must not refer to the operands.
     wide = jax.enable_x64.value or any(map(promotion.has_64_bits, operands))
 
@@ -149,7 +165,7 @@ def as_maps(kernel: Kernel, platform: Platform, *operands: Array) -> Sequence[Ar
             return y if direct else packed(y)
 
     def maps(*arrays: Array) -> Sequence[Array]:
-        bind = functools.partial(_map_p.bind, *arrays, *_against_folding(arrays[0]))
+        bind = functools.partial(_map_p.bind, *_with_idle_operands(*arrays))
         return [
             bind(body=functools.partial(body, i), dtype=dtypes[0] if direct else arrays[0].dtype)
             for i in range(count)

@@ -27,6 +27,12 @@ SHARDS_MAPS = _VERSION >= (0, 12, 1)
 # XLA folds a large map of constants in its interpreter, which takes 0.15 ms an element.
 FOLDS_LARGE_MAPS = _VERSION < (0, 12)
 
+# XLA moves a `reverse` through a map of two operands as if it were an addition, and aborts.
+REVERSES_MAPS = _VERSION < (0, 12)
+
+# XLA aborts on a table inside a map, in a loop so small that it compiles it as one function.
+LOSES_TABLES_IN_SMALL_LOOPS = _VERSION < (0, 12)
+
 # XLA simplifies log(exp(a)) to a, exp(a) · exp(b) to exp(a + b), and the like.
 MERGES_EXPONENTIALS = _VERSION < (0, 11, 1)
 

@@ -62,6 +62,8 @@ def other_roundings(trial, mode, has_pi):
         if primitive in _SUMS:
             reach = np.float64(again(*map(abs, operands))) * float(jnp.finfo(y.dtype).eps)
             return y + reach * rng.choice([-1, 1], y.shape)
+        if primitive is lax.div_p:  # A logarithm's slope is 1 / x, which may be flushed.
+            return np.where(abs(np.float64(operands[1])) * 2.0**-126 > 1, 0, y)
         name, bits = _FUNCTIONS[primitive], y.view(f"i{y.itemsize}")
         salt = zlib.crc32(f"{name} {trial}".encode()) | 1
         signs = {1: 1, 2: -1}.get(trial, (bits.astype(np.int64) * salt >> 31 & 1) * 2 - 1)
@@ -72,7 +74,7 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
-    return _altered([*_FUNCTIONS, *_SUMS] if trial else [], alter)
+    return _altered([*_FUNCTIONS, *_SUMS, lax.div_p] if trial else [], alter)
 
 
 @contextlib.contextmanager

@@ -28,8 +28,9 @@ from jax_ascend_ops._programs.ir.program import Program, has_state, variables
 
 _MOST_PROGRAMS = 32  # For each function.
 _PATIENCE = 1.0  # The seconds that a function may spend on tracing again before it is told.
+_DERIVATIVES = frozenset({"JVPTrace", "LinearizeTrace"})
 # Under any other trace, the program is being staged out, or goes to a tool of another kind.
-_EAGER = frozenset({"EvalTrace", "JVPTrace", "LinearizeTrace", "BatchTrace"})
+_EAGER = _DERIVATIVES | {"EvalTrace", "BatchTrace"}
 
 
 class Rewrite(Protocol):
@@ -50,9 +51,11 @@ def transformed(fn: Callable[..., Any], rewrite: Callable[[], Rewrite]) -> Calla
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         began, call = time.perf_counter(), Call(fn, args, kwargs)
         closed, around = call.trace(), [type(trace).__name__ for trace in traces.current()]
-        key, operands = keys.of_jaxpr(closed), [*closed.consts, *call.arrays]
+        eager = _EAGER.issuperset(around)
+        once = eager and sum(name in _DERIVATIVES for name in around) == 1
+        key, operands = keys.of_jaxpr(closed, once), [*closed.consts, *call.arrays]
         rewritten = memory.rewritten(rewrite(), closed, key, call.name, transforms=len(around) > 1)
-        if eager := _EAGER.issuperset(around):
+        if eager:
             memory.count(call.name, key, time.perf_counter() - began)
         return call.finish(call.outcome.filled(rewritten.run(operands, eager)))
 

@@ -5,11 +5,13 @@ import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.ir import kinds, walking
+from jax_ascend_ops._programs.ir import kinds, tracing, walking
+from jax_ascend_ops._programs.ir.program import is_float
 
 # Parameters that only a derivative reads. They are Python closures, which each trace makes anew.
 _RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"})
@@ -23,7 +25,7 @@ class Key(NamedTuple):
       structure: Its equations, with all that they hold but derivative rules.
       literals: The values of the literals of its own equations.
       rules: The jitted functions in it that have derivative rules, whose identity stands for those
-        rules. It is None if there is a rule outside any, since then nothing can stand for it.
+        rules. It is None if there is a rule outside any, unless its first derivative will do.
     """
 
     structure: Hashable
@@ -80,7 +82,8 @@ def of_value(value: Any) -> Any:
     return type(value), value
 
 
-def of_jaxpr(closed: Any) -> Key:
+def of_jaxpr(closed: Any, first_order: bool = False) -> Key:
+    """With `first_order`, the program is known to be differentiated only once."""
     jaxpr = jaxprs.opened(closed)
     places = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
     parts: list[Any] = [len(jaxpr.constvars), *(var.aval for var in places)]
@@ -94,12 +97,34 @@ def of_jaxpr(closed: Any) -> Key:
         return places[atom]
 
     for eqn in jaxpr.eqns:
-        parts.append((eqn.primitive, eqn.ctx, _parameters(eqn, rules), *map(place, eqn.invars)))
+        own: list[Hashable] = []
+        parts.append((eqn.primitive, eqn.ctx, _parameters(eqn, own), *map(place, eqn.invars)))
+        rules += [_first_derivative(eqn)] if first_order and None in own else own
         for var in eqn.outvars:
             places[var] = len(parts)
             parts.append(var.aval)
     structure = _Hashed((*parts, *map(place, jaxpr.outvars)))
     return Key(structure, tuple(literals), None if None in rules else tuple(rules))
+
+
+def _first_derivative(eqn: JaxprEqn) -> Hashable:
+    """A key for what a `custom_jvp` rule computes, or None if one trace cannot show all of that."""
+    if eqn.primitive is not primitives.custom_jvp_call_p or eqn.params["symbolic_zeros"]:
+        return None
+
+    def derivative(*operands: Any) -> Any:
+        pairs = zip(operands, eqn.invars, strict=True)
+        tangents = tuple(
+            x if is_float(v) else np.zeros(x.shape, jax.dtypes.float0) for x, v in pairs
+        )
+        return jax.jvp(lambda *xs: jaxprs.bind(eqn, xs), operands, tangents)
+
+    try:
+        with eqn.ctx.manager:
+            closed = tracing.jaxpr_of(derivative, (x.aval for x in eqn.invars))
+    except Exception:  # A rule may refuse in any way, and may never be needed.
+        return None
+    return None if closed.consts else of_jaxpr(closed)[:2]
 
 
 def _parameters(eqn: JaxprEqn, rules: list[Hashable]) -> Hashable:

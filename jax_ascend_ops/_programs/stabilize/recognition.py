@@ -99,6 +99,8 @@ class _Search:
                 self._notes.setdefault(eqn, note)
                 continue
             operands = self._operands(eqn, list(map(found.value, pattern.variables)))
+            if not all(map(self._is_in_range, formula.variables, operands)):
+                continue
             recipe = formula, factor, tuple(operands), found.along
             if (key := (*recipe, term, var.aval)) not in self._made:
                 if not (stable := replacing.equations(eqn, *recipe, mode)):
@@ -114,10 +116,16 @@ class _Search:
             self._steps[eqn] = set(inner) - {term.node}
             return
 
+    @staticmethod
+    def _is_in_range(variable: str, operand: Operand) -> bool:
+        """A factor `a` takes up any scale of its product, and must not be made to overflow."""
+        return variable != "a" or not operand.var or abs(operand.term.scale) <= operand.reach
+
     def _operands(self, root: JaxprEqn, wanted: Sequence[Term]) -> list[Operand]:
         """Each term with the variable that holds it on the way to this very root."""
         nodes = {x.node for x in wanted if not isinstance(x.node.kind, Constant)}
         holders: dict[Node, Var] = {}
+        reaches: dict[Node, float] = {}
         waiting, seen = variables(root.invars), set[Var]()
         for var in waiting:
             if len(holders) == len(nodes) or len(seen) > _MOST_STEPS:
@@ -128,11 +136,17 @@ class _Search:
                 term = self._reader.term(origin)
                 if term.node in nodes and reading.fills(term, origin):
                     holders.setdefault(term.node, origin)
+                    reaches.setdefault(
+                        term.node, max(abs(term.scale), abs(self._reader.term(var).scale))
+                    )
                 elif origin in self._source:
                     waiting += variables(self._source[origin].invars)
                     waiting += [self._successors[origin]] if origin in self._successors else []
         scales = {node: self._reader.term(var).scale for node, var in holders.items()}
-        return [Operand(x, holders.get(x.node), scales.get(x.node, 1.0)) for x in wanted]
+        return [
+            Operand(x, holders.get(x.node), scales.get(x.node, 1.0), reaches.get(x.node, 1.0))
+            for x in wanted
+        ]
 
     def _last(self, var: Var) -> Var:
         return self._last(self._successors[var]) if var in self._successors else var

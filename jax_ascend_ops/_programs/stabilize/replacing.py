@@ -22,12 +22,13 @@ from jax_ascend_ops._programs.stabilize.terms import Axes, Constant, Term
 class Operand(NamedTuple):
     """A term, and the variable that it is made from, which holds its node times `scale`.
 
-    A constant has no variable.
+    A constant has no variable. `reach` is the largest scale at which the formula read the node.
     """
 
     term: Term
     var: Var | None = None
     scale: float = 1.0
+    reach: float = 1.0
 
 
 def equations(
@@ -67,7 +68,7 @@ def equations(
 
 
 def _can_be_made(operand: Operand, dtype: Any) -> bool:
-    (term, var, scale), limits = operand, jnp.finfo(dtype)
+    (term, var, scale, _), limits = operand, jnp.finfo(dtype)
     if var is None:
         return isinstance(term.node.kind, Constant)
     in_range = float(limits.smallest_normal) <= abs(term.scale / scale) <= float(limits.max)
@@ -75,7 +76,7 @@ def _can_be_made(operand: Operand, dtype: Any) -> bool:
 
 
 def _value(operand: Operand, held: dict[Var, Array], dtype: Any) -> Array:
-    term, var, scale = operand
+    term, var, scale, _ = operand
     if var is None:
         kind = term.node.kind
         assert isinstance(kind, Constant)
