@@ -33,7 +33,7 @@ def cases():
             ("sine and cosine", both, [x]),
             ("fourier sum, value", *workload(programs.fourier_sum)),
         ],
-        "flatten_short_rows": [("sine and cosine, rows of 3", both, [x[1:].reshape(-1, 3)])],
+        "flatten_short_rows": [("sine and cosine, rows of 3", both, [x[4:].reshape(-1, 3)])],
         "fuse_sums": [
             ("fourier sum, value", *workload(programs.fourier_sum)),
             ("fourier sum, gradient", *workload(programs.fourier_sum, gradient=True)),
