@@ -37,6 +37,7 @@ benchmark: $(VENV)/ready
 	$(RUN) benchmarks.tracing
 	$(RUN) benchmarks.cliffs
 	$(RUN) benchmarks.formulas
+	$(RUN) benchmarks.cures
 	$(RUN) benchmarks.tuning
 	$(RUN) benchmarks.reproducing
 	$(RUN) benchmarks.audits

@@ -26,6 +26,7 @@ CPU_RUNS = {
     "tracing": "tracing --rounds=31",
     "cliffs": "cliffs --rounds=7",
     "formulas": "formulas --rounds=15",
+    "cures": "cures --rounds=11",
     "tuning": "tuning --rounds=15",
     "reproducing": "reproducing --rounds=9",
     "audits": "audits --rounds=5",

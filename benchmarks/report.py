@@ -183,6 +183,25 @@ def reproducing_cells():
             yield row["label"], f"{title}, compile", figure(row["compile_s"])
 
 
+def failure_cells():
+    """On the newest jax. A value that is wrong by more than 1% stands in bold."""
+    *_, rows = load("cures").values()
+    for row in (row for row in rows if "exact" in row):
+        yield row["label"], "exact", f"{row['exact']:.5g}"
+        for name, value in row["values"].items():
+            right = abs(float(value) - row["exact"]) <= 0.01 * abs(row["exact"])
+            yield row["label"], name, f"{float(value):.5g}" if right else f"**{float(value):.5g}**"
+        for name, cost in row["cost"].items():
+            yield row["label"], f"cost of {name}", figure(cost["median"])
+
+
+def width_cells():
+    for title, rows in reversed(load("cures").items()):
+        for row in (row for row in rows if "exact" not in row):
+            for peer, cost in row["cost"].items():
+                yield row["label"], f"{title}, over {peer}", figure(cost["median"])
+
+
 def pass_cells():
     for title, rows in reversed(load("passes").items()):
         for row in rows:
@@ -348,6 +367,13 @@ def page():
         "Times faster under `stabilize` than the plain program, and than our operator typed in. "
         "A derivative is taken outside the wrapper.",
         pivot("formula", formula_cells()),
+        "## Everyday failures",
+        "In float32 unless marked, on the newest jax, with wrong answers in bold. A slope is taken "
+        "outside the wrapper. The cost is the time over JAX's, on a batch of about 2^18 elements.",
+        pivot("call", failure_cells()),
+        "The time of whole programs under `wide=True`, over that of the plain program under x64, "
+        "and in float32:",
+        pivot("program", width_cells()),
         "## Reproducible programs",
         "Time and memory under `reproducible`, as multiples of those under `jax.jit`, and the "
         "seconds spent compiling. Memory counts arguments, results and temporaries. The products "

@@ -17,7 +17,11 @@ from tests import programs, support
 
 BY_NAME = collections.defaultdict(list)
 for each in catalog.FORMULAS:
-    BY_NAME[each.name].append(each)
+    if not each.rule.where:
+        BY_NAME[each.name].append(each)
+CONDITIONAL = [
+    f for f in catalog.FORMULAS if f.rule.where and not f.rule.stable.endswith("like(x)")
+]
 OVER_AN_AXIS = [name for name in BY_NAME if name not in support.OPERATORS]
 ELEMENTWISE = [name for name in BY_NAME if name in support.OPERATORS]
 PRIVATE = [f for f in catalog.FORMULAS if any(x in f.operators for x in f.rule.using)]
@@ -156,6 +160,42 @@ class RuleTest(parameterized.TestCase):
             assert_within(y, value, bound(formula, dtype), message, floor)
             for got, slope in zip(slopes, wanted, strict=False):
                 assert_within(got, slope, 4, f"the slope of {message}", floor=2.0**-100)
+
+    def test_every_stable_form_is_rounded_once_when_wide(self):
+        formulas = [formula for name in ELEMENTWISE for formula in BY_NAME[name]]
+        operands = {key: np.float32(x) for key, x in OPERANDS.items()}
+        operands["b"] = np.roll(operands["b"], 2) * np.float32(1.37)
+
+        def run(operands):
+            return [f.written(*map(operands.get, f.variables)) for f in formulas]
+
+        results = programs.run(ops.stabilize(run, wide=True), operands)
+        for formula, y in zip(formulas, results, strict=True):
+            points = zip(*(np.float64(operands[key]) for key in formula.variables), strict=True)
+            value = np.array([value_and_slopes(formula, *p)[0] for p in points])
+            with self.subTest(formula.rule.written):
+                assert_within(y, value, 0.51, formula.rule.written)
+
+    @parameterized.parameters(*range(len(CONDITIONAL)))
+    def test_a_rule_with_a_condition_is_right_inside_it_and_as_written_outside(self, index):
+        formula = CONDITIONAL[index]
+        sizes = [1e-30, 3e-7, 0.01, 0.3, 7.1, 3e9, 1e30]
+        values = {"x": [*sizes, -1e-5, -0.3, -9], "a": [1e-9, 0.7, -0.2, 11], "b": [0, 3e-9]}
+        grid = np.float32(np.meshgrid(*map(values.get, formula.variables)))
+        operands = dict(zip(formula.variables, grid.reshape(len(grid), -1), strict=True))
+
+        def results(wrapper):
+            y, pull = jax.vjp(wrapper(formula.written), *operands.values())
+            return jnp.stack([y, *pull(jnp.ones_like(y))])
+
+        got, written = programs.run(lambda: (results(ops.stabilize), results(ops.substitute)))
+        inside = eval(formula.rule.where, {"inf": np.inf}, operands)
+        np.testing.assert_allclose(got[:, ~inside], written[:, ~inside], 1e-5)
+        points = np.float64([*operands.values()]).T[inside]
+        exact = np.transpose([value_and_slopes(formula, *point) for point in points])
+        exact[1:, abs(points[:, 0]) < 1e-20] = np.nan  # The reference's step is too long there.
+        for each, wanted in zip(got[:, inside], exact, strict=True):
+            assert_within(each, wanted, 8, formula.rule.written, floor=2.0**-100)
 
     @parameterized.parameters(*OVER_AN_AXIS)
     def test_the_tail_is_kept_over_an_axis(self, name):

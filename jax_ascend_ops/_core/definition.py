@@ -107,11 +107,14 @@ class Rule(NamedTuple):
       stable: What replaces it, in which the operator's own name calls the operator. By default it
         is the operator itself, of the variables.
       using: Any private operators or helpers that `stable` calls by their names.
+      where: If given, a condition outside which the formula stays as it is written. Such a rule
+        matches only in the grouping in which it is spelt.
     """
 
     written: str
     stable: str = ""
     using: tuple[Any, ...] = ()
+    where: str = ""
 
 
 class PreparedOperands(NamedTuple):

@@ -81,6 +81,18 @@ def finite(x: Array) -> Array:
     return jnp.where(jnp.isinf(x), x.dtype.type(0), x)
 
 
+@jax.custom_jvp
+def quotient(a: Array, b: Array) -> Array:
+    """a / b, whose slope does not square b as JAX's does, and so does not overflow early."""
+    return a / b
+
+
+@quotient.defjvp
+def _(operands: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    y, b = quotient(*operands), operands[1]
+    return y, quotient(1, b) * tangents[0] - quotient(y, b) * tangents[1]
+
+
 def cubed(factor: Array, y: Array) -> Array:
     """factor · y³, in an order that neither overflows nor underflows early."""
     return factor * y * y * y

@@ -20,7 +20,7 @@ from jax_ascend_ops._arithmetic.precisions import (
 )
 from jax_ascend_ops._core import methods, modes, promotion
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point, PreparedOperands
+from jax_ascend_ops._core.definition import Function, Operator, Point, PreparedOperands, Rule
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.logarithms import LOG
 
@@ -156,6 +156,10 @@ POW: Operator = Operator(
     bounds=modes.NARROW_PAIRS,
     promote=promotion.to_numeric,
     stands_for=lax.pow_p,
+    rules=(
+        Rule("(1 + x) ** a", "exp(a * log1p(x))", where="abs(x) < 0.125"),
+        Rule("(1 + x) ** a - 1", "exp(a * log1p(x)) - 1", where="abs(x) < 0.125"),
+    ),
 )
 _BASE_SLOPE: Function = Function(
     name="pow_base_slope",

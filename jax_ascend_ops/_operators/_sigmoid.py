@@ -63,6 +63,20 @@ def scaled_sigmoid(a: Array, x: Array, sigmoid: Callable[[Array], Array]) -> Arr
     return jnp.where(low, y * math.exp(-step), y)
 
 
+def share_of_first(a: Array, b: Array, sigmoid: Callable[[Array], Array]) -> Array:
+    """sigmoid(a - b), for `stabilize`. The rounding error of the difference is made up for."""
+    if a.dtype.itemsize < 4:
+        return sigmoid(a.astype("float32") - b.astype("float32")).astype(a.dtype)
+    y, (a, b) = sigmoid(a - b), lax.stop_gradient((a, b))
+    # Each select hides a step from XLA's simplifier. A cast of bits would too, but under
+    # `wide=True` it would round the step, and the error would be one that was never made.
+    gap = finite(a - b)
+    part = finite(gap - a)
+    lost = (a - finite(gap - part)) - (b + part)
+    lost = jnp.where(abs(lost) < 1, lost, 0)
+    return y * (1 + (lost - lost * y))
+
+
 SIGMOID = Operator(
     name="sigmoid",
     formula=_sigmoid,
@@ -80,6 +94,7 @@ SIGMOID = Operator(
         Rule("a / (1 + exp(-x))", "scaled_sigmoid(a, x, sigmoid)", (scaled_sigmoid,)),
         Rule("a * exp(x) / (1 + exp(x))", "a * sigmoid(x)"),  # As in the slope of a softplus.
         Rule("1 - sigmoid(x)", "sigmoid(-x)"),
+        Rule("exp(a) / (exp(a) + exp(b))", "share_of_first(a, b, sigmoid)", (share_of_first,)),
     ),
 )
 _SIGMOID_SLOPE: Function = Function(

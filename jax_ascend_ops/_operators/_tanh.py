@@ -100,6 +100,10 @@ TANH: Operator = Operator(
     stands_for=lax.tanh_p,
     slope_from_result=lambda at, t: t * ((1 + at.y) * (1 - at.y)),
     rules=(
+        Rule("(exp(x) - exp(-x)) / (exp(x) + exp(-x))"),
+        Rule("(exp(x) - 1) / (exp(x) + 1)", "tanh(x / 2)"),
+        Rule("2 * sigmoid(x) - 1", "tanh(x / 2)"),
+        Rule("2 / (1 + exp(-x)) - 1", "tanh(x / 2)"),
         Rule("1 - tanh(x) ** 2", "sech_squared(x)", (_SECH_SQUARED,)),
         Rule("1 + tanh(x)", "2 * sigmoid(2 * x)"),
         Rule("1 - tanh(x)", "2 * sigmoid(-2 * x)"),

@@ -66,6 +66,7 @@ EXP = Operator(
     correct_rounding=CorrectRounding({"exp": 11}),
     typical=(-80, 80),
     stands_for=lax.exp_p,
+    rules=(Rule("exp(x) * x", "zeros_like(x)", where="x == -inf"),),
 )
 EXP2 = Operator(
     name="exp2",
@@ -99,7 +100,12 @@ EXPM1 = Operator(
     typical=(-10, 10),
     stands_for=lax.expm1_p,
     slope_from_result=lambda at, t: t * (1 + at.y),
-    rules=(Rule("exp(x) - 1"),),
+    rules=(
+        Rule("exp(x) - 1"),
+        Rule("(a + 1) - exp(x)", "a - expm1(x)", where="abs(x) < 0.5"),
+        Rule("(a - exp(x)) + 1", "a - expm1(x)", where="abs(x) < 0.5"),
+        Rule("((a + 1) + b) - exp(x)", "(a + b) - expm1(x)", where="abs(x) < 0.5"),
+    ),
 )
 
 

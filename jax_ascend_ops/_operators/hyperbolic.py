@@ -9,7 +9,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Operator
+from jax_ascend_ops._core.definition import Operator, Rule
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
@@ -26,6 +26,11 @@ def _cosh_or_sinh(arithmetic: Arithmetic, a: Array, sign: int) -> Scaled:
     return Scaled(mantissa, [parts.power(1, -2), 2.0])
 
 
+def squared_chord(half: Array) -> Array:
+    """2 cosh(x) - 2 from sinh(x / 2), for `stabilize`."""
+    return (2 * half) * (2 * half)
+
+
 SINH: Operator = Operator(
     name="sinh",
     formula=lambda arithmetic, a: _cosh_or_sinh(arithmetic, a, -1),
@@ -40,6 +45,11 @@ SINH: Operator = Operator(
     typical=(-80, 80),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.sinh_p,
+    rules=(
+        Rule("exp(x) - exp(-x)", "2 * sinh(x)"),
+        Rule("exp(x) - 1 / exp(x)", "2 * sinh(x)"),
+        Rule("exp(x) - 2 + exp(-x)", "squared_chord(sinh(x / 2))", (squared_chord,)),
+    ),
 )
 COSH: Operator = Operator(
     name="cosh",

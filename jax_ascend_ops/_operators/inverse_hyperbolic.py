@@ -17,7 +17,7 @@ from jax_ascend_ops._arithmetic.numbers import Number, Summed
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Point, Special
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Special
 from jax_ascend_ops._core.derivatives import cubed, finite, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
@@ -119,6 +119,7 @@ ASINH = Operator(
     typical=(-100, 100),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.asinh_p,
+    rules=(Rule("log(x + sqrt(x ** 2 + 1))"),),
 )
 _ASINH_SLOPE: Function = Function(
     name="asinh_slope",
@@ -139,6 +140,7 @@ ACOSH = Operator(
     domain=(1.0, math.inf),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.acosh_p,
+    rules=(Rule("log(x + sqrt(x ** 2 - 1))"),),
 )
 _ACOSH_SLOPE: Function = Function(
     name="acosh_slope",
@@ -161,6 +163,7 @@ ATANH = Operator(
     poles=(-1.0, 1.0),
     scheme=schemes.SCRATCH_CHUNKS,
     stands_for=lax.atanh_p,
+    rules=(Rule("log((1 + x) / (1 - x))", "2 * atanh(x)"),),
 )
 _ATANH_SLOPE: Function = Function(
     name="atanh_slope",

@@ -18,7 +18,7 @@ from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Rule
-from jax_ascend_ops._core.derivatives import has_short_range, in_float32, times
+from jax_ascend_ops._core.derivatives import has_short_range, in_float32, quotient, times
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
@@ -150,7 +150,12 @@ LOG = Operator(
     domain=(0.0, math.inf),
     poles=(0.0,),
     stands_for=lax.log_p,
-    rules=(Rule("log(exp(x))", "x"),),
+    rules=(
+        Rule("log(exp(x))", "x"),
+        Rule("x * log(x)", "zeros_like(x)", where="x == 0"),
+        Rule("(a * x) * log(x)", "a * zeros_like(x)", where="x == 0"),
+        Rule("jax.nn.softmax(x) * jax.nn.log_softmax(x)", "zeros_like(x)", where="x == -inf"),
+    ),
 )
 LOG2 = Operator(
     name="log2",
@@ -185,6 +190,12 @@ LOG1P = Operator(
     stands_for=lax.log1p_p,
     rules=(
         Rule("log(1 + x)"),
+        Rule(
+            "log(x + a) - log(x)",
+            "log1p(quotient(a, x))",
+            (quotient,),
+            where="(x > 0) & (a > -0.5 * x) & (a < 1024 * x)",
+        ),
         Rule("log(1 - cos(x))", "log_of_one_plus(-cos(x))", (log_of_one_plus,)),
         Rule("log(1 + erf(x))", "log_of_one_plus(erf(x))", (log_of_one_plus,)),
         Rule("log(1 - erf(x))", "log_of_one_plus(-erf(x))", (log_of_one_plus,)),

@@ -44,6 +44,8 @@ ELEMENTWISE = [
     *["G(x, C)", "G(C, x)", "G(ZERO, x)", "jnp.clip(x, C, C)"],
     "jnp.copysign(x, ZERO)",
     *["jnp.where(x > C, x, C)", "jnp.where(a > C, x, ZERO)", "x * (a < C)"],
+    *["jnp.where(x > C, F(x), a)", "jnp.where(a > ZERO, F(x * a) / b, F(x))"],
+    *["jnp.where(jnp.isfinite(F(x)), F(x), C)", "jnp.sqrt(x * x + a ** 2)"],
     "x * np.linspace(SCALE, SCALE, x.shape[-1]).astype(x.dtype)",
     "x + np.full(x.shape, C, x.dtype)",
     "x * F(jnp.full(x.shape, C))",
@@ -79,6 +81,14 @@ REDUCTIONS = [
     "lax.reduce(x, np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
     "jnp.argmax(x, AXIS).astype(x.dtype)",
     "jnp.cumsum(x, AXIS)",
+    "jnp.sqrt(REDUCE(x * x, AXIS, keepdims=KEEP))",
+    "(jnp.linalg.norm(x, axis=AXIS) * SCALE) ** POWER",
+    "jnp.std(x, AXIS)",
+    "jnp.mean(x * x, AXIS) - jnp.mean(x, AXIS) ** 2",
+    "jnp.where(jnp.max(a, -1, keepdims=True) > C, F(x) / F(x).sum(-1, keepdims=True), ZERO)",
+    "jnp.where(a[..., :1] > C, F(x @ b.T), ZERO)",
+    "x[np.arange(LENGTH) % len(x)]",
+    "x.at[np.zeros(len(x), int)].add(a)",
     "x @ a.T",
 ]
 # `body` is a function of one array, which may close over others.

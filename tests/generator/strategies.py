@@ -228,6 +228,8 @@ class _Builder:
         for name in self.pick(self.theme.wrappers).split():
             has_mode = name in ("substitute", "stabilize") and self.chance(50)
             mode = f", mode={self.pick(support.MODES)!r}" if has_mode else ""
+            if name == "stabilize" and self.theme.wrappers is not _REPRODUCING and self.chance(15):
+                mode = ", wide=True"
             layers.append(f"ops.{name}({{}}{mode})")
         for percent in self.theme.transformed, 10:
             if self.chance(percent):

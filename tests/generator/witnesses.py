@@ -101,6 +101,8 @@ def doubted_float64(trial, has_pi):
             y = np.where(np.isfinite(y) & (abs(y) > 600), np.nan, y)
         elif primitive is lax.polygamma_p:  # JAX's is wrong below zero, in every type.
             y = np.where(x < 0, np.nan, y)
+        elif primitive in (lax.reduce_max_p, lax.reduce_min_p):  # On jax 0.10 they may drop a NaN.
+            y = np.where(np.isnan(x).any(again.keywords["axes"]), np.nan, y)
         elif has_pi and primitive in _FUNCTIONS:
             y = _zeroed(primitive, y, x)
         return np.where(y == 0, [0.0, -0.0][trial % 2], y)

@@ -13,6 +13,9 @@ from jax_ascend_ops._programs.ir import flattening, kinds, source_lines, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_float, type_of, variables
 
+_KNOWN = Kind.ELEMENTWISE | Kind.MOVE | Kind.REDUCTION | Kind.SUM | Kind.PRODUCT | Kind.EXTREME
+_KNOWN |= Kind.ORDERING | Kind.BILINEAR | Kind.OTHER_ALGEBRA
+
 
 class Inventory:
     """A program with its calls written out, and its printing left out.
@@ -51,11 +54,20 @@ class Inventory:
         reals = _real_types(eqn.outvars)
         self.coarsest = _coarsest([self.coarsest, *reals])
         if reals and not kinds.has(eqn, Kind.DECISION | Kind.MOVE):
-            if widening.can_be_widened(eqn):
+            if is_shadowed(eqn):
                 self.steps[eqn] = len(self.steps)
             else:
                 self.unshadowed.append(eqn)
         return []
+
+
+def is_shadowed(eqn: JaxprEqn) -> bool:
+    """Whether the shadow follows it.
+
+    It does not follow a callback, a collective, or a factorisation whose result is not unique.
+    """
+    known = kinds.has(eqn, _KNOWN) and not kinds.has(eqn, Kind.COLLECTIVE)
+    return (known and not widening.keeps_its_types(eqn)) or kinds.title(eqn) == "ascend_wide"
 
 
 def _real_types(atoms: Sequence[Atom]) -> list[np.dtype]:

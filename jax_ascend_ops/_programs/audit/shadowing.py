@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom, Read
 from jax_ascend_ops._programs.audit import blame, examples, guards
-from jax_ascend_ops._programs.audit.inventory import Inventory
+from jax_ascend_ops._programs.audit.inventory import Inventory, is_shadowed
 from jax_ascend_ops._programs.audit.tracked import Tracked
 from jax_ascend_ops._programs.ir import kinds, widening
 from jax_ascend_ops._programs.ir.kinds import Kind
@@ -97,7 +97,7 @@ class Shadowing:
         floats = [x for x in operands if x.shadow is not None]
         if not any(is_inexact(y.dtype) for y in actual):
             return [guards.decided(eqn, operands, y) for y in actual]
-        if kinds.has(eqn, Kind.DECISION) or not widening.can_be_widened(eqn):
+        if kinds.has(eqn, Kind.DECISION) or not is_shadowed(eqn):
             return [self._unshadowed(floats, y) for y in actual]
 
         read_in_shadow = guards.for_the_shadow if name == "select_n" else _usual_shadow

@@ -17,6 +17,7 @@ from jax_ascend_ops._programs.audit.report import Audit, Finding, ResultError
 from jax_ascend_ops._programs.calling import arguments
 from jax_ascend_ops._programs.ir import kinds, source_lines, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
+from jax_ascend_ops._programs.ir.program import is_differentiated
 from jax_ascend_ops._programs.stabilize import wrapper as stabilize
 from jax_ascend_ops._programs.substitute.policy import Policy
 
@@ -152,7 +153,7 @@ class _Auditor:
         )
         cured = max(left) <= self._tolerance or _line(step) not in self._remaining
         cured = cured and not any(self._is_unjudged(*each).any() for each in enumerate(spoilt))
-        differentiated = "jvp(" in str(step.source_info.name_stack)
+        differentiated = is_differentiated(step)
         return Finding(
             *_line(step),
             kind,

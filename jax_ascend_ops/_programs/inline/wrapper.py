@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import jax
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._core import sums
@@ -12,7 +13,8 @@ from jax_ascend_ops._core.interop import written_out
 from jax_ascend_ops._core.primitive import kernel_p
 from jax_ascend_ops._jax.jaxprs import Read
 from jax_ascend_ops._programs.calling import arguments, wrapping
-from jax_ascend_ops._programs.ir import flattening, rewriting
+from jax_ascend_ops._programs.ir import flattening, kinds, rewriting
+from jax_ascend_ops._programs.ir.composite import Target
 from jax_ascend_ops._programs.ir.program import Program
 from jax_ascend_ops._programs.ir.rewriting import Descent
 
@@ -32,7 +34,16 @@ class _Inlining:
 
         program = flattening.flatten(closed, opens, _is_kernel, caller)
         steps = {eqn: functools.partial(_step, eqn) for eqn in filter(_is_kernel, program.eqns)}
+        wide = (eqn for eqn in program.eqns if kinds.title(eqn) == "ascend_wide")
+        steps |= {eqn: functools.partial(self._lowered, eqn) for eqn in wide}
         return rewriting.replaced(program, descent.steps(program) | steps)
+
+    def _lowered(self, eqn: JaxprEqn, read: Read) -> Any:
+        target = Target([jax.default_backend()], is_one_cpu=False)
+        lower = functools.partial(eqn.params["composite"].lower, eqn.params["jaxpr"], target=target)
+        with jax.enable_x64(True):
+            operands = list(map(read, eqn.invars))
+            return self(jax.make_jaxpr(lower)(operands))(*operands)
 
 
 def _is_kernel(eqn: JaxprEqn) -> bool:
@@ -40,7 +51,7 @@ def _is_kernel(eqn: JaxprEqn) -> bool:
 
 
 def _is_ours(eqn: JaxprEqn) -> bool:
-    return _is_kernel(eqn) or ("composite" in eqn.params and flattening.is_plain_call(eqn))
+    return _is_kernel(eqn) or kinds.title(eqn) in ("ascend_reduction", "ascend_wide")
 
 
 def _step(eqn: JaxprEqn, read: Read) -> Any:

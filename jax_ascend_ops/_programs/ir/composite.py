@@ -7,29 +7,34 @@ Every transformation of it gives the same primitive, holding the transformed bod
 import dataclasses
 import functools
 import weakref
-from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn
+from jax.extend.core import JaxprEqn, Primitive, Var, new_jaxpr_eqn
 from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import nan_checks
 from jax_ascend_ops._core.interop import sparse
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.ir import executables, kinds, tracing
-from jax_ascend_ops._programs.ir.kinds import Kind
+from jax_ascend_ops._programs.ir import executables, source_lines, tracing, walking
 from jax_ascend_ops._programs.ir.program import Program
-from jax_ascend_ops._programs.ir.rewriting import Macro
+from jax_ascend_ops._programs.ir.rewriting import Descent, Macro
 
 composite_p = Primitive("ascend_composite")
 composite_p.multiple_results = True
 
 # What has been derived from each body, so that to transform it again traces nothing.
 _derived: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+
+
+class Target(NamedTuple):
+    """What a program is being lowered for."""
+
+    platforms: Sequence[str]
+    is_one_cpu: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +46,14 @@ class Composite:
       options: The compiler options of such a call, as pairs.
       name: What the table of kinds, and messages, call it.
       recomputes: Whether a derivative computes the body's steps again, and stores none of them.
+      needs_x64: Whether 64-bit types are on while it is lowered.
     """
 
     donated: tuple[int, ...] = ()
     options: tuple[Any, ...] = ()
     name: ClassVar[str] = "ascend_call"
     recomputes: ClassVar[bool] = False
+    needs_x64: ClassVar[bool] = False
 
     def __call__(self, closed: Any, *operands: Any) -> Sequence[Any]:
         """Applies a closed jaxpr. What it closes over becomes an operand."""
@@ -62,7 +69,7 @@ class Composite:
         params = {"jaxpr": closed, "composite": self}
         return new_jaxpr_eqn(list(body.inputs), results, _applied_p, params, closed.effects)
 
-    def lower(self, closed: Any, operands: Sequence[Any], on_one_cpu: bool) -> Sequence[Any]:
+    def lower(self, closed: Any, operands: Sequence[Any], target: Target) -> Sequence[Any]:
         """The results in a program that no transformation will follow."""
         return jaxprs.evaluate(closed, operands)
 
@@ -90,6 +97,7 @@ def _call(
 ) -> tuple[Any, list[bool]]:
     """`fn(*operands)` kept whole, and which of its arrays are plain zeros.
 
+    A tangent or a cotangent like that must stay symbolic, or 0 times infinity would give NaN.
     `fn` is derived from `jaxpr` for this purpose, and is traced only the first time.
     """
     types, found = tuple(map(jax.typeof, operands)), _derived.setdefault(jaxpr, {})
@@ -97,20 +105,11 @@ def _call(
         with jax.enable_x64(jax.enable_x64.value or any(map(jaxprs.is_64_bit, types))):
             closed, skeleton = tracing.trace(fn, operands, "composite")
         program = Program.of(closed)
-        traced = closed, skeleton, [_is_zero(program, x) for x in program.results]
+        traced = closed, skeleton, list(map(program.is_zero, program.results))
         if not any(isinstance(x, jax.core.Tracer) for x in closed.consts):
             found[purpose, types] = traced
     closed, skeleton, zeros = traced
     return skeleton.filled(dataclasses.replace(composite, donated=())(closed, *operands)), zeros
-
-
-def _is_zero(program: Program, atom: jaxprs.Atom) -> bool:
-    """A tangent or a cotangent like this must stay symbolic, or 0 times infinity would give NaN."""
-    while (eqn := program.source_of(atom)) and len(eqn.invars) == 1:
-        if not kinds.has(eqn, Kind.BROADCAST | Kind.COPY):
-            return False
-        (atom,) = eqn.invars
-    return isinstance(atom, Literal) and not np.any(atom.val)
 
 
 def _merged(chosen: Sequence[bool], picked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
@@ -130,7 +129,8 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, compos
     call, count = functools.partial(_call, composite, jaxpr), len(operands)
 
     def varied(fixed: Sequence[Any], *xs: Any) -> Any:
-        ys = jaxprs.evaluate(jaxpr, _merged(moving, xs, fixed))
+        body = _silent(jaxpr) if composite.recomputes and jaxpr.effects else Program.of(jaxpr)
+        ys = body(*_merged(moving, xs, fixed))
         return _picked(inexact, ys), ys
 
     def forward(*xs: Any) -> Any:
@@ -156,6 +156,22 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, compos
     found = _unless_zero(*call(("tangents", moving), slopes, arguments)) if any(inexact) else []
     pairs = zip(_merged(inexact, found, [None] * len(inexact)), jaxpr.out_avals, strict=True)
     return results, [ad.Zero(y.to_tangent_aval()) if t is None else t for t, y in pairs]
+
+
+def _silent(closed: Any, _: Any = None) -> Callable[..., list[Any]]:
+    """A body without its prints, to be computed a second time."""
+    descent = Descent(_silent, lambda eqn: bool(eqn.effects), lambda eqn: bool(eqn.effects))
+    program = Program.of(closed)
+    steps = {e: step for e, step in descent.steps(program).items() if walking.bodies(e)}
+    for eqn in walking.with_effects(program.eqns):
+        if not eqn.primitive.name.startswith("debug_"):
+            line = source_lines.line_of(eqn.source_info.traceback)
+            raise ValueError(
+                f"a derivative of this program computes it again, which would repeat its "
+                f"`{eqn.primitive}` at {line}; take the derivative inside the wrapper"
+            )
+        steps[eqn] = lambda _: []
+    return functools.partial(program, steps=steps)
 
 
 class _Operand:
@@ -210,7 +226,9 @@ def _lower(on_cpu: bool, context: Any, *operands: Any, jaxpr: Any, composite: An
     else:
         alone = getattr(axes, "num_devices", None) == 1
     alone &= on_cpu and not compiler.has_explicit_axes(*context.avals_in)
-    return mlir.lower_fun(lambda *xs: composite.lower(jaxpr, xs, alone))(context, *operands)
+    target = Target(context.platforms or context.module_context.platforms, alone)
+    with jax.enable_x64(jax.enable_x64.value or composite.needs_x64):
+        return mlir.lower_fun(lambda *xs: composite.lower(jaxpr, xs, target))(context, *operands)
 
 
 composite_p.def_impl(_evaluate)

@@ -58,9 +58,9 @@ class Kind(enum.Flag):
 
 # Our operators stand here too, where their names differ from those of JAX's primitives.
 _NAMES = {
-    Kind.ARITHMETIC: """abs add add_any and ascend_rounded clamp convert_element_type copy div eq
-        fma fmuladd ge gt integer_pow is_finite le lt max min mul ne neg not one_minus_square or
-        select_n sign square stop_gradient sub xor""",
+    Kind.ARITHMETIC: """abs add add_any and ascend_masked ascend_rounded clamp
+        convert_element_type copy div eq fma fmuladd ge gt integer_pow is_finite le lt max min
+        mul ne neg not one_minus_square or select_n sign square stop_gradient sub xor""",
     Kind.FUNCTION: """acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e
         bessel_i1e cbrt cos cosh cospi digamma erf erf_inv erfc exp exp2 exp2m1 expm1 igamma
         igamma_grad_a igammac lgamma log log1p log2 log2p1 logistic polygamma pow

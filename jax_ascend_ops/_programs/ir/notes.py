@@ -22,12 +22,18 @@ class Note(str):
       why_left: Why it stays as it is, or None if it was replaced.
       size: The number of its elements.
       traceback: Where it stands.
+      slope_is_left: Whether a gradient had been taken of it, whose steps stay as JAX made them.
+      is_final: Whether it is on a stable form, which no pass should look into again.
+      is_safe: Whether it is on a stable form whose selects drop nothing that could spoil a slope.
     """
 
     formula: str | None
     why_left: str | None
     size: Any
     traceback: Any
+    slope_is_left = False
+    is_final = False
+    is_safe = False
 
 
 def note(

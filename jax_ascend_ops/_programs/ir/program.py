@@ -83,6 +83,29 @@ def reduced_axes(eqn: JaxprEqn) -> tuple[int, ...] | None:
     return tuple(eqn.params["dimensions" if eqn.primitive is lax.reduce_p else "axes"])
 
 
+def moved_axes(eqn: JaxprEqn) -> tuple[int | None, ...] | None:
+    """Where each axis of the operand goes, or None if a reshape splits or joins any."""
+    before, after = shape_of(eqn.invars[0]), shape_of(eqn.outvars[0])
+    if eqn.primitive.name == "broadcast_in_dim":
+        return tuple(eqn.params["broadcast_dimensions"])
+    if eqn.primitive.name == "transpose":
+        return tuple(map(list(eqn.params["permutation"]).index, range(len(before))))
+    permuted = eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None
+    if permuted or [n for n in before if n != 1] != [n for n in after if n != 1]:
+        return None
+    places = (i for i, size in enumerate(after) if size != 1)
+    return tuple(None if size == 1 else next(places) for size in before)
+
+
+def is_differentiated(eqn: JaxprEqn) -> bool:
+    return "jvp(" in str(eqn.source_info.name_stack)
+
+
+def is_transposed(eqn: JaxprEqn) -> bool:
+    """Whether it belongs to the backward pass of a gradient."""
+    return "transpose(" in str(eqn.source_info.name_stack)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
     """Equations in the order in which they run. It can be called, and printed."""
@@ -176,6 +199,27 @@ class Program:
 
     def source_of(self, atom: Atom) -> JaxprEqn | None:
         return self.source.get(atom) if isinstance(atom, Var) else None
+
+    @functools.cached_property
+    def moving(self) -> set[Var]:
+        """The floats that depend on a float input or constant, and so may have a tangent."""
+        found = set(filter(is_float, (*self.inputs, *self.consts)))
+        for eqn in self.eqns:
+            if eqn.primitive.name != "stop_gradient" and found.intersection(variables(eqn.invars)):
+                found.update(filter(is_float, eqn.outvars))
+        return found
+
+    def only_literal(self, atom: Atom) -> Any:
+        """The literal of which it is a mere copy or broadcast, or None."""
+        while (eqn := self.source_of(atom)) and len(eqn.invars) == 1:
+            casts = eqn.primitive is lax.convert_element_type_p
+            if not (casts or kinds.has(eqn, Kind.BROADCAST | Kind.COPY)):
+                return None
+            (atom,) = eqn.invars
+        return None if isinstance(atom, Var) else atom.val
+
+    def is_zero(self, atom: Atom) -> bool:
+        return (value := self.only_literal(atom)) is not None and not np.any(value)
 
     def upstream(self, atoms: Iterable[Atom], through: Test) -> dict[Var, JaxprEqn | None]:
         """These variables and, nearest first, those that equations which pass make them from.

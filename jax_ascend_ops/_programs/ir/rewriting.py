@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend import core, linear_util
 from jax.extend.core import JaxprEqn, Primitive, Var, primitives
 
+from jax_ascend_ops._core import promotion
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom, Read, Step, bind
-from jax_ascend_ops._programs.ir import kinds, source_lines, tracing, walking
-from jax_ascend_ops._programs.ir.program import Program, Test
+from jax_ascend_ops._programs.ir import flattening, kinds, source_lines, tracing, walking
+from jax_ascend_ops._programs.ir.program import Program, Test, type_of
 
 _WITH_RULES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
 # Under JAX's upgrade flags, such as `jax_remat3`, these stand for `checkpoint`, `scan` and the
@@ -61,6 +63,50 @@ def replaced(program: Program, steps: Mapping[JaxprEqn, Step]) -> Program:
     )
 
 
+class Builder:
+    """Makes a program's equations anew, for a pass that adds some among those that it keeps.
+
+    Attributes:
+      like: The equation whose line and context the added ones get.
+    """
+
+    like: JaxprEqn
+
+    def __init__(self) -> None:
+        self.eqns: list[JaxprEqn] = []
+        self._consts: dict[Var, Any] = {}
+
+    def add(self, fn: Callable[..., Any], *operands: Atom, result: Var | None = None) -> Atom:
+        """Adds the equations that `fn` traces. A given `result` is cast from its value."""
+
+        def value(*arrays: Any) -> Any:
+            y = fn(*arrays)
+            if result is None:
+                return y
+            y = lax.convert_element_type(y, type_of(result).dtype)
+            return lax.copy_p.bind(promotion.weakened(y) if type_of(result).weak_type else y)
+
+        with self.like.ctx.manager:
+            new = flattening.flatten(tracing.jaxpr_of(value, map(type_of, operands))).pruned()
+        names: dict[Var, Atom] = dict(zip(new.inputs, operands, strict=True))
+        new = new.renamed(lambda var: names.get(var, var))
+        self.eqns += [eqn.replace(source_info=self.like.source_info) for eqn in new.eqns]
+        self._consts |= new.consts
+        if result is not None:
+            self.eqns[-1] = self.eqns[-1].replace(outvars=[result])
+        return result or new.results[0]
+
+    def add_macro(self, macro: Macro, *operands: Atom) -> Var:
+        with self.like.ctx.manager:
+            (aval,) = tracing.jaxpr_of(macro.bind, map(type_of, operands)).out_avals
+        eqn = self.like.replace(primitive=macro, invars=list(operands), outvars=[Var(aval)])
+        self.eqns.append(eqn.replace(params={}, effects=frozenset()))
+        return eqn.outvars[0]
+
+    def program(self, old: Program) -> Program:
+        return Program(old.inputs, self.eqns, old.results, {**old.consts, **self._consts})
+
+
 def has_rules(eqn: JaxprEqn) -> bool:
     """Whether it has a derivative rule, which is not traced until it is needed."""
     return eqn.primitive in _WITH_RULES or bool(_UPGRADED.get(kinds.title(eqn)))
@@ -75,12 +121,14 @@ class Descent:
       examines: Whether the rewrite has anything to do with an equation itself.
       enters: Whether it may look inside an equation.
       rules: Whether derivative rules are rewritten too.
+      retyped: If given, every body is rewritten. It gives the type of each of its new inputs.
     """
 
     rewrite: Callable[[Any, Any], Callable[..., list[Any]]]
     examines: Test
     enters: Test
     rules: bool = False
+    retyped: Callable[[Any], Any] | None = None
 
     def reaches(self, eqn: JaxprEqn) -> bool:
         """Whether the rewrite has anything to do with this equation, or with one inside it."""
@@ -94,7 +142,11 @@ class Descent:
         return {eqn: functools.partial(self.step, eqn) for eqn in entered}
 
     def step(self, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
-        operands, params = list(map(read, eqn.invars)), eqn.params
+        return self.applied(eqn, list(map(read, eqn.invars)))
+
+    def applied(self, eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+        """The equation's results, with its programs rewritten."""
+        params = eqn.params
         if eqn.primitive in _WITH_RULES:
             params = dict(eqn.primitive.get_bind_params(params))
             primal, *rules = params.pop("subfuns")
@@ -129,9 +181,10 @@ class Descent:
         if isinstance(value, tuple) and any(map(walking.is_jaxpr, value)):
             items = [self._parameter(eqn, item) for item in value]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-        if not walking.is_jaxpr(value) or not any(map(self.reaches, value.eqns)):
+        if not walking.is_jaxpr(value) or not (self.retyped or any(map(self.reaches, value.eqns))):
             return value
-        types = (var.aval for var in jaxprs.opened(value).invars)
+        written = [var.aval for var in jaxprs.opened(value).invars]
+        types = map(self.retyped, written) if self.retyped else written
         closed = tracing.jaxpr_of(self._lazily(eqn, value), types)
         return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._programs.calling import arguments, wrapping
-from jax_ascend_ops._programs.ir.composite import Composite
+from jax_ascend_ops._programs.ir.composite import Composite, Target
 from jax_ascend_ops._programs.ir.program import Program
 from jax_ascend_ops._programs.reproducible import coverage, digests, lowering, partial_sums, steps
 
@@ -33,7 +33,7 @@ class _Fixed(Composite):
     allowed: frozenset[str] = frozenset()
     name = "ascend_reproducible"
 
-    def lower(self, closed: Any, operands: Sequence[Any], on_one_cpu: bool) -> Sequence[Any]:
+    def lower(self, closed: Any, operands: Sequence[Any], target: Target) -> Sequence[Any]:
         compiler.refuse_fast_math()
         coverage.check(
             closed, self.allowed

@@ -118,7 +118,7 @@ def _result(program: Program, eqn: JaxprEqn, operands: list[_Paths]) -> _Paths:
     if not (is_elementwise(eqn) or kinds.has(eqn, Kind.SUM | Kind.PRODUCT)):
         return _Paths()  # A matrix product mixes so many errors that none cancels.
     if eqn.primitive is lax.div_p:
-        operands[1] = _Paths(*map(_inverted, operands[1][:2]))
+        operands[1] = _Paths(_inverted(operands[1].through), _inverted(operands[1].around))
     through, around, _ = _union(operands)
     pairs = [(a, b) for a in operands for b in operands if a is not b] or [(operands[0],) * 2]
     if eqn.invars[1:] or not is_elementwise(eqn):

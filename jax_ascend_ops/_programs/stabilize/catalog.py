@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops import _table
+from jax_ascend_ops._core import derivatives
 from jax_ascend_ops._core.definition import Operator, Rule
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._programs.ir import flattening
@@ -23,7 +24,7 @@ from jax_ascend_ops._programs.substitute.operators import placeholder
 
 VARIABLES = ("x", "a", "b", "label")
 
-_FROM_JNP = "abs cos cosh exp log log1p maximum pi sin sqrt sum tanh where"
+_FROM_JNP = "abs cos cosh exp log inf log1p maximum pi sin sqrt sum tanh where zeros_like"
 _NAMES = {name: getattr(jnp, name) for name in _FROM_JNP.split()} | {
     "jax": jax,
     "erf": lax.erf,
@@ -44,7 +45,7 @@ def _evaluated(text: str, names: Mapping[str, Any]) -> Array:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Formula:
-    """A rule, and the operator, or the function over an axis, that it stands beside."""
+    """A rule, and the operator, or the other function, that it stands beside."""
 
     owner: Operator | Callable[..., Array]
     rule: Rule
@@ -68,15 +69,27 @@ class Formula:
         return _evaluated(self.rule.written, dict(zip(self.variables, operands, strict=True)))
 
     def stable(self, *operands: Array, axis: softmax.Axis, mode: Mode) -> Array:
-        if not isinstance(self.owner, Operator):
+        """For a rule with a condition, the last operand is the value as it is written."""
+        if not isinstance(self.owner, Operator) and not self.rule.stable:
             return self.owner(*operands, axis)
         names: dict[str, Any] = {f.__name__: f for f in self.rule.using if callable(f)}
         names |= {op.name: functools.partial(placeholder, op, mode) for op in self.operators}
-        names |= zip(self.variables, operands, strict=True)
-        return _evaluated(self.rule.stable or f"{self.name}({', '.join(self.variables)})", names)
+        names |= zip(self.variables, operands, strict=False)
+        y = _evaluated(self.rule.stable or f"{self.name}({', '.join(self.variables)})", names)
+        if not self.rule.where:
+            return y
+        return jnp.where(_evaluated(self.rule.where, names), y, operands[-1])
 
 
-FORMULAS = [Formula(op, rule) for op in _table.OPERATORS.values() for rule in op.rules] + [
+# A square root is exact already, and so has no operator for its rule to stand beside.
+_DIFFERENCE_OF_ROOTS = Rule(
+    "sqrt(x + a) - sqrt(x)",
+    "quotient(a, sqrt(x + a) + sqrt(x))",
+    (derivatives.quotient,),
+    where="(x > 0) & (a > -0.5 * x) & (a < 4 * x) & (x + a < inf)",
+)
+FORMULAS = [Formula(jnp.sqrt, _DIFFERENCE_OF_ROOTS)]
+FORMULAS += [Formula(op, rule) for op in _table.OPERATORS.values() for rule in op.rules] + [
     Formula(function, rule) for function, rules in softmax.RULES.items() for rule in rules
 ]
 
@@ -111,7 +124,8 @@ def _pattern(formula: Formula, dtype: np.dtype) -> Pattern | None:
     unknown = {node for node in nodes if node.kind == UNKNOWN}
     if unknown != set(variables) or closed.out_avals[0].dtype != dtype:
         return None  # A step that cannot be read must not pass for a variable.
-    regrouped = not formula.rule.written.startswith("jax.")  # JAX spells its own in one way.
+    # JAX spells its own functions in one way.
+    regrouped = not (formula.rule.written.startswith("jax.") or formula.rule.where)
     return Pattern(
         term, variables, regrouped, len(nodes - unknown), matching.functions_near(term) or set()
     )

@@ -22,6 +22,7 @@ from jax_ascend_ops._programs.ir.program import (
     Program,
     is_elementwise,
     is_real,
+    moved_axes,
     shape_of,
     type_of,
     variables,
@@ -39,6 +40,7 @@ _FOLDED: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "log": np.log,
 }
+_LONG_POWER = 8  # From here on, a whole power is also read as any other.
 _OPERATOR_NAMES = {op.stands_for: name for name, op in _table.OPERATORS.items() if op.stands_for}
 # Parameters that have no bearing on an elementwise operation's values.
 _IGNORED = frozenset({"weak_type", "sharding", "out_sharding"})
@@ -126,7 +128,7 @@ class Reader(terms.Algebra):
         if name == "stack":
             self._stacks[eqn.outvars[0], (eqn.params["axis"],)] = eqn.invars
         elif kinds.has(eqn, Kind.LAYOUT):
-            labels = _moved_axes(eqn)
+            labels = moved_axes(eqn)
             return None if labels is None else self.term(eqn.invars[0]).relabelled(labels)
         elif name == "argmax" and variables(eqn.invars):  # After a stack, it is `jnp.select`.
             rows = self._stacks.get((eqn.invars[0], eqn.params["axes"]))
@@ -183,7 +185,10 @@ class Reader(terms.Algebra):
             return self.reciprocal(shape, x)
         if exponent in (1, 2, 3):
             return functools.reduce(functools.partial(self.product, shape), [x] * exponent)
-        return self.operation(("integer_pow", exponent), shape, x)
+        term = self.operation(("integer_pow", exponent), shape, x)
+        if abs(exponent) >= _LONG_POWER and not term.node.equals:
+            term.node.equals.append(self.operation("pow", shape, x, self.constant(exponent)))
+        return term
 
     def _function(self, name: str, shape: Any, *operands: Term) -> Term:
         term, one = self.operation(name, shape, *operands), self.constant(1)
@@ -284,20 +289,6 @@ def _layouts(result: Term, whole: Axes) -> tuple[dict[Node, set[Axes]], set[tupl
             along |= {tuple(labels[i] for i in term.node.along)} - {()}
             waiting += [x.relabelled(labels) for x in term.node.operands]
     return layouts, along
-
-
-def _moved_axes(eqn: JaxprEqn) -> Axes | None:
-    """Where each axis of the operand goes, or None if a reshape splits or joins any."""
-    before, after = shape_of(eqn.invars[0]), shape_of(eqn.outvars[0])
-    if eqn.primitive.name == "broadcast_in_dim":
-        return tuple(eqn.params["broadcast_dimensions"])
-    if eqn.primitive.name == "transpose":
-        return tuple(map(list(eqn.params["permutation"]).index, range(len(before))))
-    permuted = eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None
-    if permuted or [n for n in before if n != 1] != [n for n in after if n != 1]:
-        return None
-    places = (i for i in own_axes(after) if i is not None)
-    return tuple(None if size == 1 else next(places) for size in before)
 
 
 def _rounded(number: float, dtype: Any) -> float:

@@ -14,12 +14,19 @@ from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._programs.ir import kinds, notes
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program, is_real, type_of, variables
+from jax_ascend_ops._programs.ir.program import (
+    Program,
+    is_differentiated,
+    is_real,
+    is_transposed,
+    type_of,
+    variables,
+)
 from jax_ascend_ops._programs.stabilize import cancellation, catalog, matching, reading, replacing
 from jax_ascend_ops._programs.stabilize.catalog import Formula
 from jax_ascend_ops._programs.stabilize.replacing import Operand
 from jax_ascend_ops._programs.stabilize.terms import PRODUCT, RECIPROCAL, SUM, Constant, Node, Term
-from jax_ascend_ops._programs.substitute import policy
+from jax_ascend_ops._programs.substitute import policy, saturation
 from jax_ascend_ops._programs.substitute.job import Job
 
 _CANCELS = "its rounding error cancels that of another step"
@@ -35,6 +42,7 @@ def replace_formulas(program: Program, job: Job) -> Program:
         search = _Search(program, job, kept)
         stable = search.result()
         if not (more := set(search.relied_on(stable)) - kept):
+            search.note_slopes(stable, job)
             return stable
         kept |= more
 
@@ -70,6 +78,7 @@ class _Search:
         self._source: dict[Var, JaxprEqn] = {}
         self._notes: dict[JaxprEqn, notes.Note] = {}
         self._successors: dict[Var, Var] = {}
+        self._made_notes: dict[JaxprEqn, tuple[notes.Note, bool]] = {}
         self._made: dict[Hashable, Var] = {}
         # For each replaced formula, the nodes between its operands and root.
         self._steps: dict[JaxprEqn, set[Node]] = {}
@@ -89,6 +98,8 @@ class _Search:
         (var,) = eqn.outvars
         dtype, mode = type_of(var).dtype, self._job.policy.mode
         for formula, pattern, factor in _candidates(eqn, term, self._patterns(dtype)):
+            if formula.rule.where and eqn not in self._own:
+                continue
             if not (found := matching.match(pattern, term.times(1 / factor))):
                 continue
             if term.node.kind == formula.name and not formula.rule.stable:
@@ -98,15 +109,20 @@ class _Search:
             if reason:
                 self._notes.setdefault(eqn, note)
                 continue
+            note.is_safe = not formula.rule.where
             operands = self._operands(eqn, list(map(found.value, pattern.variables)))
             if not all(map(self._is_in_range, formula.variables, operands)):
                 continue
             recipe = formula, factor, tuple(operands), found.along
             if (key := (*recipe, term, var.aval)) not in self._made:
+                if formula.rule.where:
+                    written = Operand(term.times(1 / factor), self._copy(eqn), term.scale)
+                    recipe = formula, factor, (*operands, written), found.along
                 if not (stable := replacing.equations(eqn, *recipe, mode)):
                     continue
                 for step in stable.eqns:
-                    tells = step is stable.eqns[-1] or kinds.has(step, Kind.KERNEL)
+                    tells = step is stable.eqns[-1] or step.primitive is lax.select_n_p
+                    tells |= kinds.has(step, Kind.KERNEL | Kind.CALL)
                     self._add(notes.noted(step, [note] * tells))
                 self._made[key] = stable.eqns[-1].outvars[0]
                 term.node.equals.append(self._reader.term(self._made[key]).times(1 / term.scale))
@@ -114,12 +130,20 @@ class _Search:
             self._reader.origins.pop(var, None)
             inner = (x.node for node, xs in found.found.items() if node.operands for x in xs)
             self._steps[eqn] = set(inner) - {term.node}
+            self._made_notes[eqn] = note, bool(formula.rule.where)
             return
 
     @staticmethod
     def _is_in_range(variable: str, operand: Operand) -> bool:
         """A factor `a` takes up any scale of its product, and must not be made to overflow."""
         return variable != "a" or not operand.var or abs(operand.term.scale) <= operand.reach
+
+    def _copy(self, root: JaxprEqn) -> Var:
+        """A formula's value as it is written, though a shorter formula may end there too."""
+        copy = root.replace(outvars=[Var(root.outvars[0].aval)])
+        self._add(copy)
+        self._reader.origins.pop(copy.outvars[0], None)
+        return copy.outvars[0]
 
     def _operands(self, root: JaxprEqn, wanted: Sequence[Term]) -> list[Operand]:
         """Each term with the variable that holds it on the way to this very root."""
@@ -155,6 +179,18 @@ class _Search:
         eqns = (notes.noted(e, [self._notes[e]]) if e in self._notes else e for e in self._eqns)
         return self._program.having(eqns).renamed(self._last).pruned()
 
+    def note_slopes(self, stable: Program, job: Job) -> None:
+        """Marks each formula whose backward pass still divides by a step that it was rid of."""
+        if not any(map(is_transposed, stable.eqns)):
+            return
+        uses = saturation.uses(stable, job.use)
+        divisors = {self._reader.term(var).node for var, use in uses.items() if use}
+        for root, (note, is_limit) in self._made_notes.items():
+            steps = self._steps[root]
+            rounds = any(step.kind not in (SUM, PRODUCT, RECIPROCAL) for step in steps)
+            if is_differentiated(root) and (is_limit or (rounds and steps & divisors)):
+                note.slope_is_left = True
+
     def relied_on(self, stable: Program) -> Iterator[JaxprEqn]:
         """The roots of the formulas whose rounding error cancels one that is still there."""
         holders = collections.defaultdict(list)
@@ -181,8 +217,8 @@ class _Search:
 
 def _why_refused(job: Job, formula: Formula, dtype: np.dtype) -> str | None:
     """Why a recognised formula stays as it is written, or None if it does not."""
-    only, mode = job.policy.only, job.policy.mode
-    if only is not None and formula.name not in only:
+    mode = job.policy.mode
+    if not job.policy.allows(formula.name):
         return policy.NOT_NAMED
     reasons = (policy.refusal(op, mode, *[dtype] * op.arity) for op in formula.operators)
     return next(filter(None, reasons), None)

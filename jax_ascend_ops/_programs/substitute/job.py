@@ -8,13 +8,14 @@ from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._programs.ir import flattening, kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program
+from jax_ascend_ops._programs.ir.program import Program, is_float
 from jax_ascend_ops._programs.ir.rewriting import Descent
 from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.substitute.policy import Policy
 from jax_ascend_ops._programs.substitute.saturation import Use
 
 Pass = Callable[[Program, "Job"], Program]
+_ALSO_STABILIZED = "cumsum gather integer_pow reduce_sum scatter-add scatter-sub select_n sqrt"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +26,13 @@ class Job:
       policy: What may be replaced.
       passes: Each takes a program and this job, and gives a program.
       use: What the program around this one does with its results; None if there is none.
+      enclosing: The equations that this program is a body of, from the outside in.
     """
 
     policy: Policy
     passes: tuple[Pass, ...]
     use: Use | None = None
+    enclosing: tuple[JaxprEqn, ...] = ()
 
     def __call__(self, closed: Any, caller: Any = None) -> Program:
         program = flattening.flatten(closed, self._opens, self._merges, caller)
@@ -41,10 +44,16 @@ class Job:
     def reads_constants(self) -> bool:
         return self.policy.stabilizes
 
-    def descent(self, use: Use) -> Descent:
+    def descent(self, use: Use, *eqn: JaxprEqn) -> Descent:
         """The same job, for the bodies of an equation whose results have this use."""
-        job = dataclasses.replace(self, use=use)
-        return Descent(job, _is_examined, lambda eqn: not self.policy.why_closed(eqn), rules=True)
+        job = dataclasses.replace(self, use=use, enclosing=self.enclosing + eqn)
+        return Descent(job, self._examines, lambda eqn: not self.policy.why_closed(eqn), rules=True)
+
+    def _examines(self, eqn: JaxprEqn) -> bool:
+        """Under `stabilize`, a root, a variance or a select needs no function to be replaced."""
+        if self.policy.stabilizes and eqn.primitive.name in _ALSO_STABILIZED.split():
+            return any(map(is_float, eqn.outvars))
+        return policy.is_inexact(eqn) or policy.operator_for(eqn) is not None
 
     def _opens(self, eqn: JaxprEqn) -> bool:
         """A formula may span any call. Otherwise a long call that has nothing of ours stays one."""
@@ -60,10 +69,6 @@ class Job:
         """With slices merged, x[0] is the same operand each time that a formula writes it."""
         is_slice = self.policy.stabilizes and eqn.primitive.name == "slice"
         return is_slice or self.policy.replaces(eqn)
-
-
-def _is_examined(eqn: JaxprEqn) -> bool:
-    return policy.is_inexact(eqn) or policy.operator_for(eqn) is not None
 
 
 def _is_light(call: JaxprEqn) -> bool:

@@ -20,7 +20,7 @@ def enter_bodies(program: Program, job: Job) -> Program:
     """Does the whole job on the programs that loops, branches and calls hold, and their rules."""
     uses, steps = saturation.uses(program, job.use), {}
     for eqn in program.eqns:
-        descent = job.descent(saturation.of(eqn, uses))
+        descent = job.descent(saturation.of(eqn, uses), eqn)
         if descent.enters(eqn) and walking.bodies(eqn) and descent.reaches(eqn):
             steps[eqn] = functools.partial(descent.step, eqn)
     return rewriting.replaced(program, steps)

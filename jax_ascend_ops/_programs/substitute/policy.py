@@ -14,7 +14,7 @@ from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs.ir import kinds
+from jax_ascend_ops._programs.ir import kinds, notes, widening
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_float, type_of
 from jax_ascend_ops._programs.substitute import readers, samplers
@@ -51,13 +51,14 @@ class Policy:
     """A mode, and the names of the operators that may be used, which are all if `only` is None.
 
     If it `stabilizes`, whole formulas are replaced too. If it `only_reports`, it leaves alone what
-    another wrapper has decided.
+    another wrapper has decided. If it is `wide`, the program is to run in float64.
     """
 
     mode: Mode = modes.DEFAULT_MODE
     only: frozenset[str] | None = None
     stabilizes: bool = False
     only_reports: bool = False
+    wide: bool = False
 
     @classmethod
     def checked(
@@ -78,6 +79,9 @@ class Policy:
                 raise ValueError(f'unknown place in {given!r}; choose "{SUMMED}" or "{UNSUMMED}"')
             names += [name + colon + place, *(op.name for op in _variants(name))]
         return cls(mode, frozenset(names), bool(formulas))
+
+    def allows(self, name: str) -> bool:
+        return self.only is None or name in self.only
 
     def replaces(self, eqn: JaxprEqn) -> bool:
         return operator_for(eqn) is not None and self.why_left(eqn) is None
@@ -120,6 +124,10 @@ class Policy:
         entered = kinds.has(eqn, Kind.CALL | Kind.CONTROL)
         if not entered and not (self.stabilizes and title == REPRODUCIBLE):
             return f"inside `{title}`"
+        if any(note.is_final for note in notes.on(eqn)):
+            return "inside a stable form"
+        if self.wide and widening.draws(eqn):
+            return "inside a random draw, which stays the same"
         if samplers.draws_by_rejection(eqn):
             return "inside a rejection sampler, where a last bit can change the draw"
         return None

@@ -11,6 +11,7 @@ from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._programs.ir import kinds, notes, walking
+from jax_ascend_ops._programs.stabilize import catalog
 from jax_ascend_ops._programs.stabilize.wrapper import stabilize
 from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.substitute.policy import SUMMED, UNSUMMED
@@ -113,8 +114,9 @@ def _sites(program: Callable[[Any], Any], mode: Mode) -> Iterator[tuple[str, str
         place: functools.partial(substitute, only=[f"{name}:{place}" for name in policy.offered()])
         for place in (SUMMED, UNSUMMED)
     }
+    names = [*policy.offered(), *(each.name for each in catalog.FORMULAS)]
     if not any(kinds.title(eqn) == policy.REPRODUCIBLE for eqn, *_ in walking.walk(plain.eqns)):
-        wrappers = {"": stabilize} | wrappers
+        wrappers = {"": functools.partial(stabilize, only=names)} | wrappers
     for place, wrapper in wrappers.items():
         for note, enclosing in notes.collected(program(functools.partial(wrapper, mode=mode))):
             if not note.why_left and bool(note.formula) != bool(place) and id(note) not in earlier:

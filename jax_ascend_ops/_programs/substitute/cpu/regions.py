@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._programs.ir import blocks, flattening, kinds
-from jax_ascend_ops._programs.ir.composite import Composite
+from jax_ascend_ops._programs.ir.composite import Composite, Target
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, variables
 from jax_ascend_ops._programs.substitute import readers
@@ -27,8 +27,8 @@ class _Reduction(Composite):
     name = "ascend_reduction"
     recomputes = True
 
-    def lower(self, closed: Any, operands: Sequence[Any], on_one_cpu: bool) -> Sequence[Any]:
-        if not on_one_cpu:  # A slice of an array that the compiler shards would be gathered first.
+    def lower(self, closed: Any, operands: Sequence[Any], target: Target) -> Sequence[Any]:
+        if not target.is_one_cpu:  # A slice of a sharded array would be gathered first.
             return jaxprs.evaluate(closed, operands)
         flat = flattening.flatten(closed, flattening.is_mere_call)
         guarded = contraction.round_products(flat)  # A derivative may have added a comparison.
