@@ -9,11 +9,13 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from absl import flags
 
 import jax_ascend_ops as ops
-from benchmarks import programs, timing
+from benchmarks import planted, timing
 
 SIZE = 2**25  # So that the arrays outweigh what compiling needs.
+PRETRAINED = flags.DEFINE_bool("pretrained", False, "Also distilgpt2; needs the examples extra.")
 
 
 def uniform(low, high, *shape):
@@ -24,23 +26,17 @@ def softplus(x):
     return jnp.log(1 + jnp.exp(x))
 
 
-def network(weights, x):
-    for w in weights:
-        x = jnp.tanh(x @ w)
-    return jnp.mean(softplus(40 * x.sum(1)))
+def large_arrays():
+    """The line is that of the `exp` in `softplus`."""
+    line = softplus.__code__.co_firstlineno + 1
+    yield planted.Case("Model", softplus, (uniform(-3, 30, SIZE),), None)
+    yield planted.Case("Overflow", softplus, (uniform(-3, 100, SIZE),), line)
 
 
-def layers(scale):
-    return list(uniform(-scale, scale, 3, 512, 512)), uniform(-1, 1, SIZE // 1024, 512)
-
-
-CASES = {
-    "elementwise, sound": lambda: (softplus, (uniform(-3, 30, SIZE),)),
-    "elementwise, a tenth overflows": lambda: (softplus, (uniform(-3, 100, SIZE),)),
-    "network's loss, sound": lambda: (network, layers(0.01)),
-    "network's loss, overflows": lambda: (network, layers(0.1)),
-    "network's gradient, overflows": lambda: (jax.grad(network), layers(0.1)),
-    "transformer's training step, sound": lambda: programs.transformer(32),
+SUITES = {
+    "a bfloat16 training step": planted.training_steps,
+    "distilgpt2": planted.distilgpt2,
+    "2^25 elements of a softplus": large_arrays,
 }
 
 
@@ -50,51 +46,42 @@ def peak_bytes():
     )
 
 
-def covered(spans):
-    """The length of the union of these intervals."""
-    total, reached = 0.0, 0.0
-    for start, end in sorted(spans):
-        total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
-    return total
-
-
-def measure(label, rounds):
+def measure(suite):
     """Runs in a process of its own, as a peak of memory cannot be reset."""
-    ops.audit(softplus, np.float32([100]))  # Loads the compiler.
-    base, spans = peak_bytes(), []
-    fn, arguments = CASES[label]()
-    arguments = jax.device_put(arguments)
-    program = jax.jit(fn).lower(*arguments).compile()
-    sizes = program.memory_analysis()
-    own = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-    plain = timing.Candidate(lambda: program(*arguments))
-    seconds = np.median([plain.seconds(1) for _ in range(rounds)])
-
-    jax.monitoring.register_event_time_span_listener(lambda _, *span, **__: spans.append(span))
-    began = time.perf_counter()
-    findings = ops.audit(fn, *arguments).findings
-    running = time.perf_counter() - began - covered(spans)
-    if bool(findings) == label.endswith("sound"):
-        raise SystemExit(f"{label}: the findings are {findings}")
-    return {
-        "label": label,
-        "time": round(running / seconds, 1),
-        "memory": round((peak_bytes() - base) / own, 1),
-        "compile_s": round(covered(spans), 1),
-    }
+    for dtype in "float32", "bfloat16":  # Loads the compiler and the rules.
+        ops.audit(softplus, jnp.full(1, 100, dtype))
+    base, ratios, memory = peak_bytes(), [], []
+    for case in SUITES[suite]():
+        arguments = jax.block_until_ready(jax.device_put(case.arguments))
+        jax.clear_caches()
+        began = time.perf_counter()
+        program = jax.jit(case.fn).lower(*arguments).compile()
+        jax.block_until_ready(program(*arguments))
+        plain = time.perf_counter() - began
+        jax.clear_caches()
+        began = time.perf_counter()
+        report = ops.audit(case.fn, *arguments)
+        ratios.append(round((time.perf_counter() - began) / plain, 1))
+        if next((finding.line for finding in report.findings), None) != case.line:
+            raise SystemExit(f"{suite}, {case.label}: the first line is not {case.line}:\n{report}")
+        if case.line is None:
+            report.assert_sound()
+        sizes = program.memory_analysis()
+        own = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+        memory.append(round((peak_bytes() - base) / own))
+        del report
+    sound, *faulty = ratios
+    times = {"sound": sound, "median": float(np.median(faulty)), "worst": max(faulty)}
+    return {"label": suite, "bugs": len(faulty), **times, "memory": [memory[0], memory[-1]]}
 
 
 def measure_all():
-    print(
-        "Time beyond compiling and peak memory, as multiples of the program's; seconds compiling."
-    )
-    for label in CASES:
-        with concurrent.futures.ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn")
-        ) as pool:
-            row = pool.submit(measure, label, timing.ROUNDS.value).result()
-        print("{label:38}{time:8}{memory:8}{compile_s:8}".format(**row), flush=True)
-        yield row
+    for suite in SUITES:
+        if suite != "distilgpt2" or PRETRAINED.value:
+            context = multiprocessing.get_context("spawn")
+            with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+                print(row := pool.submit(measure, suite).result(), flush=True)
+            yield row
 
 
 if __name__ == "__main__":

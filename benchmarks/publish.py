@@ -29,7 +29,7 @@ CPU_RUNS = {
     "cures": "cures --rounds=11",
     "tuning": "tuning --rounds=15",
     "reproducing": "reproducing --rounds=9",
-    "audits": "audits --rounds=5",
+    "audits": "audits --pretrained",
     NO_FMA: "operators --log2_sizes=20 --operators=cos,exp --rounds=5",
 }
 # A GPU's times are steadier, and only large arrays take longer than launching a kernel does.

@@ -219,9 +219,10 @@ def tracing_cells():
 def audit_cells():
     for title, rows in reversed(load("audits").items()):
         for row in rows:
-            yield row["label"], f"{title}, time", figure(row["time"])
-            yield row["label"], f"{title}, memory", figure(row["memory"])
-            yield row["label"], f"{title}, compile", figure(row["compile_s"])
+            yield row["label"], "bugs", str(row["bugs"])
+            yield row["label"], f"{title}, sound", figure(row["sound"])
+            yield row["label"], f"{title}, faulty", f"{row['median']:.1f} ({row['worst']:.1f})"
+            yield row["label"], f"{title}, memory", "{} to {}".format(*row["memory"])
 
 
 def instruction_cells(rows):
@@ -380,8 +381,10 @@ def page():
         "without a size are as large as the first.",
         pivot("program", reproducing_cells()),
         "## The cost of an audit",
-        "Its time beyond compiling, and its peak memory, as multiples of the program's own; and "
-        "the seconds that it spends compiling.",
+        "Its time, over that of compiling and running the program once: healthy, and with each bug "
+        "of `benchmarks/planted.py`, as the median and the worst. The run fails unless the healthy "
+        "program passes and each bug's line is named first. Peak memory includes the compiler's, "
+        "and is a multiple of the program's own, healthy and faulty.",
         pivot("program", audit_cells()),
         "## Long programs and awkward shapes",
         "With `ops.` typed in, in the default mode: times faster than `jnp`, our time for each "

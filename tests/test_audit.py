@@ -3,16 +3,20 @@
 import contextlib
 import inspect
 import io
+import pickle
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from absl.testing import absltest, parameterized
 from jax import lax
 from jax.experimental import io_callback
 
 import jax_ascend_ops as ops
-from benchmarks import programs
+from benchmarks import planted, programs
+from tests import libraries
 
 RNG = np.random.default_rng(0)
 WIDE = np.linspace(-110, 110, 45, dtype=np.float32) + np.float32(0.37)
@@ -93,6 +97,55 @@ def distances(a):
     return jnp.sqrt(jnp.maximum(squares[:, None] + squares[None] - 2 * a @ a.T, 0))  # Here.
 
 
+def position(x):
+    powers = jnp.exp(x)  # Here.
+    return jnp.argmax(powers)
+
+
+def logarithm(x):
+    return jnp.log(x) * 2  # Here.
+
+
+def tie(x):
+    return jnp.argmax(jax.nn.sigmoid(x))  # Here.
+
+
+def roots(x):
+    return jnp.sqrt(x + 1) - jnp.sqrt(x)  # Here.
+
+
+def root_of_a_power(x):
+    a = jnp.exp(x)  # Here.
+    return jnp.sqrt(a - 1)
+
+
+def one_pass(x):
+    mean = x.mean(-1, keepdims=True)
+    spread = (x * x).mean(-1, keepdims=True) - mean * mean  # Here.
+    return (x - mean) * lax.rsqrt(spread + 1e-5)
+
+
+def digamma(x):
+    return lax.digamma(x).sum()  # Here.
+
+
+def euler(start):
+    term, solver = diffrax.ODETerm(lambda t, y, _: 1.0), diffrax.Euler()
+    return diffrax.diffeqsolve(term, solver, 0, 1, 2**-12, start).ys  # Here.
+
+
+def ticks(step):
+    def tick(state):
+        return state[0] + step, state[1] + 1  # Here.
+
+    return lax.while_loop(lambda state: state[0] < 2, tick, (1.0, 0))[1]
+
+
+def kernel_matrix(x):
+    gram = jnp.exp(-((x[:, None] - x) ** 2) / 4096)
+    return jnp.linalg.cholesky(gram)  # Here.
+
+
 def line_of(fn):
     lines, first = inspect.getsourcelines(fn)
     return first + next(i for i, line in enumerate(lines) if line.endswith("# Here.\n"))
@@ -113,21 +166,38 @@ FAULTS = {
     "overflow": (overflow, same, WIDE, "overflow", True),
     "underflow": (underflow, same, np.float32([1.1, 12.3]), "underflow", False),
     "cancellation": (cancellation, same, SMALL, "cancellation", True),
-    "variance": (variance, same, normal(500) + 3000, "cancellation", False),
+    "variance": (variance, same, normal(500) + 3000, "cancellation", True),
     "phase": (phase, same, np.linspace(0, 1000, 99, dtype="f4"), "rounded phase", False),
-    "nan": (masked_root, jax.grad, np.float32([-1, 2]), "NaN", False),
+    "nan": (masked_root, jax.grad, np.float32([-1, 2]), "NaN", True),
     "pole": (saturated, same, np.float32([1.3, 20.1]), "cancellation", True),
     "beyond_float64": (saturated, same, np.float32([1.3, 50.1]), "cancellation", True),
     "gelu": (gelu, same, np.float32([-6, 1]), "cancellation", True),
     "bfloat16_gelu": (gelu, same, jnp.bfloat16([-3.1, -3.3, 1]), "cancellation", True),
     "log_softmax": (log_softmax, same, np.float32([16.94, 0]), "cancellation", True),
-    "float16": (half_precision_norm, same, np.float16([300, 400]), "overflow", False),
+    "float16": (half_precision_norm, same, np.float16([300, 400]), "overflow", True),
     "function": (zeta, same, np.float32([30000.0]), "inaccurate function", False),
     "sum": (running_total, same, jnp.full(2000, 0.25, "bfloat16"), "accumulated rounding", False),
     "guarded": (guarded, same, np.float32([100, 1.1]), "overflow", True),
     "clipped": (overflow, lambda f: lambda x: jnp.clip(f(x), 0, 1000), WIDE[-3:], "overflow", True),
     "long_product": (likelihood, same, np.full(400, 0.1, "f4"), "underflow", False),
     "diagonal": (distances, same, normal(30, 16) * 100, "cancellation", False),
+    "argmax": (position, same, np.float32([100, 200]), "overflow", False),
+    "tie": (tie, same, np.float32([20, 30]), "cancellation", False),
+    "absorbed": (roots, same, np.float32([1e17]), "cancellation", True),
+    "still_infinite": (root_of_a_power, same, np.float32([100]), "overflow", False),
+    "bfloat16_variance": (
+        one_pass,
+        same,
+        normal(64, 256, dtype="bfloat16") + 8,
+        "cancellation",
+        True,
+    ),
+    "wrong_in_float64": (digamma, jax.grad, np.float32([-17.5]), "inaccurate function", True),
+    "diffrax": (euler, same, np.float32(4096), "accumulated rounding", False),
+    "trip_count": (ticks, same, np.float32(1.7e-6), "accumulated rounding", False),
+    "factorisation": (kernel_matrix, same, np.float32([0, 1, 2, 3]), "accumulated rounding", False),
+    "stabilized": (underflow, ops.stabilize, np.float32([12.3]), "underflow", False),
+    "wide": (logarithm, lambda f: ops.stabilize(f, wide=True), np.float32([-1]), "NaN", False),
     "beside_bfloat16": (
         cancellation,
         lambda f: lambda x: (x.astype("bfloat16") * 3, f(x)),
@@ -169,6 +239,12 @@ def network(weights, x):
     return x
 
 
+def adam(weights, x):
+    optimizer, wide = optax.adam(1e-3), jax.tree.map(jnp.float32, weights)
+    slopes = jax.grad(lambda w: jax.nn.relu(network(w, x)).astype("f4").var())(weights)
+    return optimizer.update(jax.tree.map(jnp.float32, slopes), optimizer.init(wide))
+
+
 def sound_programs():
     def layers(dtype):
         return [normal(32, 32, dtype=dtype) / 6 for _ in range(3)], normal(200, 32, dtype=dtype)
@@ -196,22 +272,31 @@ def sound_programs():
     yield "complex", lambda x: jnp.fft.fft(x) * 1j, normal(256)
     yield "integers", lambda n: n * n, np.arange(3)
     yield "indexing", lambda x: jnp.sort(x.at[jnp.array([1, 1])].add(x[0]))[::2].cumsum(), normal(9)
+    yield "exact_zeros", lambda x: (jnp.exp(x) - 1, (x + 1) - 3), np.float32([0, 2])
+    yield "a_tie", lambda n: jnp.floor(n * 0.7), np.arange(99, dtype="f4")
+    yield "solved", lambda a: jnp.linalg.solve(a @ a.T + jnp.eye(20), a), normal(20, 20)
+    yield "eigenvalues", lambda a: jnp.linalg.eigvalsh(a + a.T), normal(20, 20)
+    yield "classes", lambda *xs: network(*xs).argmax(1), *layers("bfloat16")
+    yield "adam", adam, *layers("bfloat16")
     yield "empty", lambda x: jnp.exp(x) - 1, normal(0, 3)
     yield "transformer", *(lambda fn, arguments: (fn, *arguments))(*programs.transformer(0.25))
 
 
 class AuditTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(jax.numpy_dtype_promotion("standard"))
+        self.enter_context(jax.numpy_rank_promotion("allow"))
+
     @parameterized.named_parameters((name, *case) for name, case in FAULTS.items())
     def test_one_cause_is_found(self, fn, around, x, kind, cured):
-        with jax.numpy_dtype_promotion("standard"):
-            report = ops.audit(around(fn), x)
+        report = ops.audit(around(fn), x)
         found = [(f.file, f.line, f.kind, f.cured) for f in report.findings]
         self.assertEqual(found, [(__file__, line_of(fn), kind, cured)], str(report))
 
     @parameterized.named_parameters(*sound_programs())
     def test_a_sound_program_has_no_findings(self, fn, *arguments):
-        with jax.numpy_rank_promotion("allow"):
-            ops.audit(fn, *arguments).assert_sound()
+        ops.audit(fn, *arguments).assert_sound()
 
     def test_two_causes_in_one_result_among_many_steps(self):
         def fn(x, small):
@@ -222,7 +307,7 @@ class AuditTest(parameterized.TestCase):
             )
 
         findings = ops.audit(fn, WIDE, SMALL[1:]).findings
-        expected = [(line_of(f), f is not variance) for f in (overflow, variance, cancellation)]
+        expected = [(line_of(f), f is cancellation) for f in (overflow, variance, cancellation)]
         self.assertCountEqual([(f.line, f.cured) for f in findings], expected)
         self.assertEqual(
             [f.error for f in findings], sorted((f.error for f in findings), reverse=True)
@@ -243,10 +328,94 @@ class AuditTest(parameterized.TestCase):
         def fn(x):
             return jax.pure_callback(np.exp, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
 
-        self.assertRegex(ops.audit(fn, SMALL).notes[0], "`pure_callback` at test_audit.py:")
-        self.assertIn("too short", ops.audit(overflow, np.float32([1000])).notes[0])
+        report = ops.audit(lambda x: (fn(x), x * x), SMALL)
+        self.assertEqual([each.verdict for each in report.results], ["not judged", "sound"])
+        with self.assertRaisesRegex(
+            AssertionError, "(?s)allow_unjudged.*`pure_callback` at test_a"
+        ):
+            report.assert_sound()
+        report.assert_sound(allow_unjudged=True)
+        report = ops.audit(lambda x: (x + 1) - x, np.float32([1e30]))
+        self.assertEqual(report.results[0].verdict, "not judged")
+        self.assertIn("too short", report.notes[0])
+
+    def test_a_program_in_float64(self):
+        cases = [(roots, 1e17, "wrong"), (roots, 3.3, "sound")]
+        cases += [(lambda x: x - jnp.sin(x), 1.1e-7, "not judged")]
+        for fn, x, verdict in cases:
+            with jax.enable_x64(True):
+                self.assertEqual(ops.audit(fn, np.array([x])).results[0].verdict, verdict)
+
+    def test_an_infinity_that_float64_shares(self):
+        distributions = libraries.imported("numpyro.distributions")
+        report = ops.audit(
+            lambda x: distributions.TruncatedNormal(0, 1, low=15, high=16).log_prob(x),
+            np.float32(15.1),
+        )
+        self.assertEqual((report.results[0].verdict, report.findings[0].remedy), ("wrong", None))
+
+    def test_an_ill_conditioned_result_is_excused_and_a_tolerance_is_heeded(self):
+        x = np.float32([1.0001, 1.0003])
+        self.assertEqual(
+            ops.audit(lambda x: jnp.exp(x) - 2.718, x).results[0].verdict, "ill-conditioned"
+        )
+        x = np.float32([0.02])
+        self.assertNotEmpty(ops.audit(cancellation, x).findings)
+        ops.audit(cancellation, x, tolerance=1e-3).assert_sound()
+        ops.audit(cancellation, 15 * x).assert_sound()
+        self.assertNotEmpty(ops.audit(cancellation, 15 * x, tolerance=1e-7).findings)
+
+    def test_the_remedy_is_the_cheapest_that_works(self):
+        def advised(fn, x):
+            (finding,) = ops.audit(fn, np.float32(x)).findings
+            return finding.remedy, finding.advice
+
+        self.assertEqual(
+            advised(overflow, [100]), ("stabilize", "Wrap the function in ops.stabilize.")
+        )
+        self.assertEqual(advised(root_of_a_power, [100])[0], "wide=True")
+        self.assertIsNone(advised(lambda x: jnp.log(jnp.exp(x) + jnp.exp(x * x) * x), [100])[0])
+        self.assertIn("jax.grad(ops.stabilize(loss))", advised(jax.grad(masked_root), [-1])[1])
+        wrapped = jax.grad(ops.stabilize(lambda x: root_of_a_power(x).sum()))
+        self.assertRegex(advised(wrapped, [100])[1], r"^Pass wide=True(?!.*stabilize\(loss)")
+
+    def test_a_known_cause_has_advice_of_its_own(self):
+        def attention(scores):
+            masked = jnp.where(np.tri(4, k=-1), scores, -jnp.inf)
+            return (jax.nn.softmax(masked) @ scores + scores) * 2 + scores
+
+        def normalized(x):
+            return x * lax.rsqrt((x * x).mean() + 1e-8)
+
+        (finding,) = ops.audit(attention, normal(4, 4)).findings
+        self.assertIn("fully masked", finding.advice)
+        self.assertEndsWith(finding.detail, f"at test_audit.py:{finding.line - 1}.")
+        (finding,) = ops.audit(normalized, np.zeros(3, "f2")).findings
+        self.assertIn("is 0 in float16", finding.advice)
+        (finding,) = ops.audit(jax.grad(jnp.linalg.norm), np.zeros(3, "f4")).findings
+        self.assertIn("slope of a root at 0", finding.advice)
+
+    def test_the_error_with_stabilize_is_true(self):
+        x = np.float32([1e-7])
+        self.assertLess(ops.audit(lambda x: (1 - jnp.cos(x)) / x**2, x).results[0].after, 3e-7)
+        weights, x = [normal(32, 32, dtype="bfloat16") / 6], normal(99, 32, dtype="bfloat16")
         with jax.enable_x64(True):
-            self.assertIn("too short", ops.audit(cancellation, np.float64(SMALL)).notes[0])
+            exact = np.asarray(network([np.float64(weights[0])], np.float64(x)))
+        got = (np.float64(jax.jit(f)(weights, x)) for f in (network, ops.stabilize(network)))
+        errors = [np.linalg.norm(y - exact) / np.linalg.norm(exact) for y in got]
+        (result,) = pickle.loads(pickle.dumps(ops.audit(network, weights, x))).results
+        np.testing.assert_allclose([result.before, result.after], errors, rtol=0.01)
+
+    @parameterized.named_parameters(
+        (case.label, case)
+        for case in planted.training_steps(2, layers=1, width=64, length=16)
+        if case.label in ("Model", "OnePassVariance")  # The benchmark checks every one.
+    )
+    def test_a_bug_in_a_training_step_is_named_first(self, case):
+        report = ops.audit(case.fn, *case.arguments)
+        if case.line is None:
+            report.assert_sound()
+        self.assertEqual(next((f.line for f in report.findings), None), case.line, str(report))
 
     def test_it_has_no_effects(self):
         def printing(x):
@@ -265,6 +434,8 @@ class AuditTest(parameterized.TestCase):
             jax.jit(lambda x: ops.audit(overflow, x))(SMALL)
         with self.assertRaisesRegex(TypeError, "audit takes a function"):
             ops.audit(SMALL)
+        with self.assertRaisesRegex(ValueError, "tolerance must be"):
+            ops.audit(overflow, SMALL, tolerance="1e-3")
 
 
 if __name__ == "__main__":

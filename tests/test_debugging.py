@@ -140,7 +140,7 @@ class UpgradeFlagTest(parameterized.TestCase):
             return lax.scan(lambda y, _: (ops.cos(jnp.sin(y)), None), x, length=2)[0]
 
         self.assertNotIn("stablehlo.sine", jax.jit(ops.substitute(fn)).lower(X).as_text())
-        expected = jax.jit(fn)(X)  # Not NumPy's: under this flag, jax 0.12.2 itself drops the loop.
+        expected = np.cos(np.sin(np.cos(np.sin(X))))
         programs.assert_close([ops.substitute(fn)(X), ops.inline(fn)(X)], [expected] * 2)
 
 

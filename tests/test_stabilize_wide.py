@@ -109,6 +109,19 @@ class WideTest(parameterized.TestCase):
 
         assert_rounded(programs.run(model(wide(fn)), X), under_x64(model(fn), X))
 
+    def test_every_operator_and_its_slope(self):
+        def fn(x):
+            chosen = (op for op in support.OPERATORS.values() if not op.options)
+            calls = (
+                lambda x, op=op: getattr(ops, op.name)(*[x, x + 1][: op.arity]) for op in chosen
+            )
+            calls = *calls, lambda x: x ** jnp.int32([3]), lambda x: 0.9**x, lambda x: x**2.5
+            return [(call(x), jax.jvp(call, [x], [x])) for call in calls]
+
+        x = np.float32([0.3])
+        for got, exact in zip(programs.run(wide(fn), x), under_x64(fn, x), strict=True):
+            np.testing.assert_allclose(jax.tree.leaves(got), jax.tree.leaves(exact), 2e-7)
+
     def test_known_values(self):
         mass = wide(jax.scipy.stats.poisson.logpmf)(1e6, 1e6)
         self.assertAlmostEqual(float(mass), -7.826694, places=5)

@@ -32,6 +32,7 @@ OTHERS = [
     "tiling",
     "tune",
 ]
+OTHERS += ["Audit", "Finding", "Reproducible", "Substitutions", "Tuned", "Tuning"]
 
 
 def kind(y):

@@ -3,23 +3,14 @@
 import dataclasses
 import linecache
 import textwrap
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from jax_ascend_ops._programs.audit import examples
 from jax_ascend_ops._programs.ir.source_lines import Line
 
-_ADVICE = {
-    examples.OVERFLOW: "Shift or scale the values, or work with their logarithms.",
-    examples.UNDERFLOW: "Shift or scale the values, or work with their logarithms.",
-    examples.NAN: "Keep the operand in the function's domain, in a branch that `where` drops too.",
-    examples.CANCELLATION: "Rewrite it so that no two nearly equal numbers are subtracted.",
-    examples.PHASE: "Use ops.sincos_product or ops.rotary_table, or reduce the phase first.",
-    examples.FUNCTION: "Compute this step in a wider type.",
-    examples.ROUNDING: "Compute these steps in a wider type.",
-}
-_CURE = "Wrap the function in ops.stabilize."
-_IN_GRADIENT = "This program is a gradient: try jax.grad(ops.stabilize(f))."
+SOUND, WRONG, EXCUSED, NOT_JUDGED = "sound", "wrong", "ill-conditioned", "not judged"
+STABILIZE, WIDE = "stabilize", "wide=True"
+_ORDER = WRONG, NOT_JUDGED, EXCUSED, SOUND
 _SHOWN = 8  # Results.
 
 
@@ -34,9 +25,10 @@ class Finding(NamedTuple):
       error: The largest relative error of a result that it reaches; infinite for a NaN.
       example: The inputs of its elementwise formula, where that is worst. There are none for a
         step such as a sum over an axis.
-      cured: Whether it is gone under `stabilize`.
+      cured: Whether the elements that it spoils are right under `stabilize`.
       detail: The step's name, with what it gives at the example and what float64 does.
       advice: What to do.
+      remedy: The cheapest that was run and worked: "stabilize", "wide=True" or None.
     """
 
     file: str | None
@@ -47,26 +39,49 @@ class Finding(NamedTuple):
     cured: bool
     detail: str
     advice: str
+    remedy: str | None = None
 
 
 Finding.__module__ = "jax_ascend_ops"
 
 
-class ResultError(NamedTuple):
-    """One result's type, and its largest relative error as written and under `stabilize`."""
+class ResultError:
+    """One result.
+
+    Attributes:
+      name: Its position and type.
+      before: Its relative error in norm, or that of its worst wrong element if that is larger.
+      verdict: "sound", "wrong", "ill-conditioned" or "not judged".
+    """
 
     name: str
     before: float
-    after: float
+    verdict: str
+    _after: float | Callable[[], float]
 
+    def __new__(cls, name: str, before: float, after: Any, verdict: str = SOUND) -> "ResultError":
+        new = super().__new__(cls)
+        new.name, new.before, new._after, new.verdict = name, before, after, verdict
+        return new
 
-def advice(kind: str, cured: bool, in_gradient: bool) -> str:
-    gradient = in_gradient and kind in (
-        examples.OVERFLOW,
-        examples.UNDERFLOW,
-        examples.CANCELLATION,
-    )
-    return _CURE if cured else f"{_IN_GRADIENT} {_ADVICE[kind]}" if gradient else _ADVICE[kind]
+    @property
+    def after(self) -> float:
+        """The same error under `stabilize`. If nothing was found, that is run only now."""
+        if callable(self._after):
+            self._after = self._after()
+        return self._after
+
+    def __reduce__(self) -> Any:
+        return ResultError, (self.name, self.before, self.after, self.verdict)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ResultError) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"<result {self.name}, {self.verdict}, error {self.before:.2g}>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +89,10 @@ class Audit:
     """Where a program loses accuracy on the arguments that it was given. Printed, it is a table.
 
     Attributes:
-      findings: The causes, worst first.
-      results: For each floating result, its `name`, and its error `before` and `after` `stabilize`.
-        Elements that rounding the inputs would change as much are left out.
-      notes: What could not be shadowed or judged.
+      findings: The causes. Those of a NaN come first, and then the worst.
+      results: For each result that depends on a float, its `name`, its `verdict`, and its error
+        `before` and `after` `stabilize`.
+      notes: Why a result could not be judged.
     """
 
     __module__ = "jax_ascend_ops"
@@ -86,30 +101,38 @@ class Audit:
     results: list[ResultError]
     notes: list[str]
 
-    def assert_sound(self) -> None:
-        """Raises an AssertionError that shows this report, if it has any finding."""
+    def assert_sound(self, *, allow_unjudged: bool = False) -> None:
+        """Raises an AssertionError that shows this report, if a result is wrong or not judged."""
         if self.findings:
             raise AssertionError(f"the program loses accuracy:\n{self}")
+        if not allow_unjudged and any(each.verdict == NOT_JUDGED for each in self.results):
+            raise AssertionError(
+                f"a result could not be judged; pass allow_unjudged=True to accept that:\n{self}"
+            )
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
         for finding in self.findings:
-            cure = "cured by stabilize" if finding.cured else "not cured"
+            remedy = STABILIZE if finding.cured else finding.remedy
+            cure = f"cured by {remedy}" if remedy else "not cured"
             where = Line(finding.file, finding.line)
             yield f"{where}  {finding.kind}  error {finding.error:.2g}  {cure}"
             source = linecache.getline(finding.file or "", finding.line or 0).strip()
             at = f"At {', '.join(f'{x:.7g}' for x in finding.example)}: " if finding.example else ""
-            yield from (
-                f"    {text}" for text in (source, at + finding.detail, finding.advice) if text
-            )
+            yield from [f"    {source}"] * bool(source)
+            for text in at + finding.detail, finding.advice:
+                yield textwrap.indent(textwrap.fill(text, 96), "    ")
         if not self.findings:
             yield "no findings"
-        worst = sorted(self.results, key=lambda result: -result.before)[:_SHOWN]
+        worst = sorted(self.results, key=lambda r: (_ORDER.index(r.verdict), -r.before))[:_SHOWN]
         width = max([6, *(len(result.name) for result in worst)])
-        yield f"\n{'result':{width}}  relative error  with stabilize"
-        yield from (f"{name:{width}}  {a:14.2g}  {b:14.2g}" for name, a, b in worst)
+        column = "  with stabilize" * bool(self.findings)
+        yield f"\n{'result':{width}}  {'verdict':15}  relative error{column}"
+        for each in worst:
+            after = f"  {each.after:14.2g}" if self.findings else ""
+            yield f"{each.name:{width}}  {each.verdict:15}  {each.before:14.2g}{after}"
         if more := len(self.results) - len(worst):
-            yield f"and {more} more, with smaller errors"
+            yield f"and {more} more, none of them worse"
         yield from (textwrap.fill(f"Note: {note}", 100) for note in self.notes)

@@ -1,196 +1,225 @@
 """`audit`."""
 
+import collections
 import functools
+import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.audit import examination, examples, inventory, report
-from jax_ascend_ops._programs.audit.examination import Cause, Examination, Result
+from jax_ascend_ops._programs.audit import causes, control, diagnosis, report
+from jax_ascend_ops._programs.audit.causes import Cause, Suspects
+from jax_ascend_ops._programs.audit.examination import Examination
 from jax_ascend_ops._programs.audit.report import Audit, Finding, ResultError
 from jax_ascend_ops._programs.calling import arguments
-from jax_ascend_ops._programs.ir import kinds, source_lines, walking
-from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import is_differentiated
+from jax_ascend_ops._programs.ir import composite, kinds, tracing, walking
+from jax_ascend_ops._programs.ir.program import is_differentiated, is_float
 from jax_ascend_ops._programs.stabilize import wrapper as stabilize
-from jax_ascend_ops._programs.substitute.policy import Policy
+
+_PROGRESS_AFTER = 1.0  # Seconds.
+_WRAP = "Wrap the function in ops.stabilize{}."
+_WRAP_THE_LOSS = "Wrap the loss, as in jax.grad(ops.stabilize(loss{}))."
+_TRY_THE_LOSS = (
+    "A gradient has more cures from outside, so audit jax.grad(ops.stabilize(loss)) too."
+)
 
 
-def audit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Audit:
-    """Where `fn(*args, **kwargs)` loses accuracy, and whether `stabilize` would cure that.
+def audit(
+    fn: Callable[..., Any], /, *args: Any, tolerance: float | None = None, **kwargs: Any
+) -> Audit:
+    """Whether each result of `fn(*args, **kwargs)` is right, and if not, where it goes wrong.
 
-    The program runs on these arguments beside a float64 shadow, whether or not x64 is on. A step
-    is reported if it spoils a result by more than the coarsest type on its way, and the rounding
-    of its inputs, can explain. Print the result, read its `findings`, or call `assert_sound()`.
+    The results are compared with those of `stabilize(fn, wide=True)`, whether or not x64 is on.
+    One is wrong if it is further off than the tolerance, and than the rounding of the inputs can
+    explain. Print the report, read its `findings`, or call `assert_sound()`.
 
     Arguments are treated as by `substitute`, but no state is changed and nothing is printed. To
     audit a gradient, pass `jax.grad(f)`.
+
+    Args:
+      fn: A function that JAX can trace.
+      *args: Its arguments.
+      tolerance: The relative error that is too much. By default it suits the coarsest type on the
+        way to each result: 2^-15 for float32, 2^-5 for float16 and 2^-3 for bfloat16.
+      **kwargs: Its keyword arguments.
     """
+    import tqdm  # Few calls need it.
+
     arguments.check_callable("audit", fn)
+    is_number = isinstance(tolerance, numbers.Real) and not isinstance(tolerance, bool)
+    if tolerance is not None and not (is_number and 0 < tolerance < 1):
+        raise ValueError(
+            f"tolerance must be a relative error above 0 and below 1, not {tolerance!r}; to pass "
+            "your function a keyword of that name, bind it with functools.partial"
+        )
     closed, arrays = arguments.with_values("audit", fn, args, kwargs)
-    effects = walking.with_effects(closed.eqns)
+    effects = list(walking.with_effects(closed.eqns))
     if eqn := next((e for e in effects if not e.primitive.name.startswith("debug_")), None):
         raise ValueError(
             f"audit runs a function several times, which would repeat its `{eqn.primitive}`; "
             "audit the part of it that has no effect on the outside"
         )
-    types = inventory.coarsest_types(closed)
-    groups = {
-        each: [i for i, other in enumerate(types) if other is each]
-        for each in types
-        if each is not None
-    }
-    parts = [_audit_of(closed, arrays, positions) for positions in groups.values()]
-    merged: dict[Any, Finding] = {}
-    for finding in sorted((f for part in parts for f in part.findings), key=lambda f: -f.error):
-        first = merged.setdefault(finding[:3], finding)
-        merged[finding[:3]] = first if finding.cured else first._replace(cured=False)
-    results = sorted(
-        (r for part in parts for r in part.results), key=lambda r: int(r.name.split(":")[0])
-    )
-    notes = dict.fromkeys(note for part in parts for note in part.notes)
-    return Audit(list(merged.values()), results, list(notes))
+    if effects:
+        closed = tracing.jaxpr_of(composite.silent(closed), closed.in_avals)
+    style = {"bar_format": "audit: {desc} [{elapsed}, {n} steps]", "delay": _PROGRESS_AFTER}
+    with tqdm.tqdm(disable=None, leave=False, **style) as bar:
 
+        def advance(stage: str) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update()
 
-def _audit_of(closed: Any, arrays: Sequence[Array], positions: Sequence[int]) -> Audit:
-    """The audit of the results at these positions."""
-
-    def selected(run: Callable[..., Sequence[Array]]) -> Any:
-        return jax.make_jaxpr(lambda *xs: list(map(run(*xs).__getitem__, positions)))(*arrays)
-
-    written = selected(lambda *xs: jaxprs.evaluate(closed, xs))
-    stable = selected(stabilize.job(Policy(stabilizes=True))(closed))
-    names = [f"{i}: {closed.out_avals[i].str_short()}" for i in positions]
-    with examination.settings():
-        return _Auditor(written, stable, arrays, names).audit()
-
-
-def _line(eqn: JaxprEqn) -> source_lines.Line:
-    return source_lines.line_of(eqn.source_info.traceback)
+        return _Auditor(closed, arrays, tolerance and float(tolerance), advance).audit()
 
 
 class _Auditor:
-    def __init__(self, closed: Any, stable: Any, arrays: Sequence[Array], names: list[str]) -> None:
-        self._written = Examination(closed, arrays)
-        self._stable, self._arrays = stable, arrays
-        self._tolerance = self._written.inventory.tolerance
-        self._names = names
-        self._after, self._lost = self._stable_errors()
-
-    def _stable_errors(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The errors under `stabilize`, and the elements that it shows the shadow to have lost."""
-        results = self._written.results
-
-        def compared(y: Array, actual: Array, shadow: Array) -> tuple[Array, Array]:
-            error = examination.error_of(y, shadow, self._tolerance)
-            void = ((shadow == 0) | jnp.isinf(shadow)) & (actual == shadow.astype(actual.dtype))
-            lost = void & jnp.isfinite(y) & ((error > self._tolerance) | jnp.isinf(shadow))
-            return jnp.where(lost, 0, error), lost
-
-        found = examination.plain_results(self._stable, self._arrays)
-        pairs = [
-            jax.jit(compared)(y, r.actual, r.shadow) for y, r in zip(found, results, strict=True)
+    def __init__(
+        self, closed: Any, arrays: Sequence[Any], tolerance: Any, advance: Callable[[str], Any]
+    ) -> None:
+        self._closed, self._arrays, self._advance = closed, arrays, advance
+        self._run = run = Examination(closed, arrays, tolerance, advance)
+        self._unjudged = [
+            judge.is_unjudged(y) | distrusted & ~judge.is_wrong(miss)
+            for judge, y, miss, distrusted in zip(
+                run.judges, run.actual, run.misses, run.distrusted, strict=True
+            )
         ]
-        return [np.asarray(error) for error, _ in pairs], [
-            np.flatnonzero(lost) for _, lost in pairs
-        ]
-
-    @functools.cached_property
-    def _remaining(self) -> set[source_lines.Line]:
-        """The lines that are still at fault under `stabilize`."""
-        return {_line(cause.step) for cause in Examination(self._stable, self._arrays).causes()}
 
     def audit(self) -> Audit:
-        """The report, in which several findings may have the same line and kind.
+        found = self._causes()
+        merged = collections.defaultdict(list)
+        for cause in sorted(found, key=lambda cause: -cause.trails):
+            merged[cause.line].append(cause)
+        ranked = sorted(merged.values(), key=self._rank)
+        findings = list(map(self._finding, ranked))
+        results = [
+            self._result(i, found) for i in range(len(self._run.actual)) if self._is_shown(i)
+        ]
+        for each in results if findings else ():
+            each.after  # noqa: B018  # So that the report lets go of the arrays.
+        unjudged = any(each.verdict == report.NOT_JUDGED for each in results)
+        return Audit(findings, results, list(self._notes()) if unjudged or findings else [])
 
-        The first of such findings explains most.
-        """
-        results = self._written.results
-        for result, lost in zip(results, self._lost, strict=True):
-            if (more := np.union1d(lost, np.flatnonzero(np.isinf(result.shadow)))).size:
-                result.suspect(np.union1d(result.places, more))
-        causes = [cause for cause in map(self._judged, self._written.causes()) if cause]
-        causes.sort(key=lambda cause: not kinds.has(cause.step, Kind.ADDITION))
-        errors = [self._result_error(i, causes) for i in range(len(results))]
-        return Audit(list(map(self._finding, causes)), errors, list(self._notes()))
+    def _is_shown(self, index: int) -> bool:
+        program = control.flat(self._closed)
+        atom = program.results[index]
+        return is_float(atom) or any(map(is_float, program.upstream([atom], lambda _: True)))
 
-    def _is_unjudged(self, index: int, places: np.ndarray) -> np.ndarray:
-        """Where a result is infinite in the program, in its shadow, and under `stabilize`."""
-        found = self._written.results[index].error[places] == 0
-        return found & ~np.isin(places, self._lost[index]) if found.any() else found
+    def _suspects(self, index: int) -> Suspects:
+        """A large phase may be at fault where the jitter excuses it, and so may an infinity."""
+        run = self._run
+        judge, miss, actual = run.judges[index], run.misses[index], run.actual[index]
+        judged = ~self._unjudged[index]
+        suspect, sure = judge.is_wrong(miss) & judged, judged
+        if judge.origin.periodic:
+            suspect |= judge.is_off_by_row(miss) & judged
+        if judge.is_float:
+            suspect |= ~np.isfinite(actual).reshape(judge.shape) & ~judged
+        places = np.flatnonzero(suspect)
+        if places.size:
+            places = places[np.argsort(-self._errors(index, places), kind="stable")]
+            sure = judge.is_sure(miss) & judged
+        return Suspects(judge, actual, places, sure.ravel()[places])
 
-    def _judged(self, cause: Cause) -> Cause | None:
-        """The cause without the elements that `_is_unjudged` finds, or None if none is left.
+    def _errors(self, index: int, places: Any) -> np.ndarray:
+        judge, actual = self._run.judges[index], self._run.actual[index]
+        errors = judge.errors(self._run.misses[index], places)
+        return np.where((errors == 0) & ~np.isfinite(actual.flat[places]), np.inf, errors)
 
-        An infinity there may be the right answer, unless an underflow has led to it.
-        """
-        if cause.kind == examples.UNDERFLOW:
-            return cause
-        spoilt = [each[~self._is_unjudged(i, each)] for i, each in enumerate(cause.spoilt)]
-        return cause._replace(spoilt=spoilt) if any(each.size for each in spoilt) else None
+    def _causes(self) -> list[Cause]:
+        groups: dict[Any, dict[int, Suspects]] = collections.defaultdict(dict)
+        for index in range(len(self._run.judges)):
+            if (each := self._suspects(index)).places.size:
+                groups[each.judge.unit][index] = each
+        if groups:
+            self._run.start_stabilized()
+        program = control.flat(self._closed)
+        advance = functools.partial(self._advance, "tracing the faults")
+        found = (causes.find(program, self._arrays, each, advance) for each in groups.values())
+        return [cause for each in found for cause in each]
 
-    def _before(self, index: int, places: np.ndarray) -> float:
-        """The largest error of these spoilt elements, in the program as written.
+    def _error(self, same_line: Sequence[Cause]) -> float:
+        spoilt = (item for cause in same_line for item in cause.spoilt.items())
+        return max(float(self._errors(*item).max()) for item in spoilt)
 
-        Where the shadow is no better than the program, the error counts as 1 for a result of zero,
-        and otherwise as infinite.
-        """
-        result = self._written.results[index]
-        errors = result.error[places]
-        total = np.where(result.actual[places[errors == 0]] == 0, 1, np.inf)
-        return float(max(errors.max(initial=0), total.max(initial=0)))
+    def _rank(self, same_line: Sequence[Cause]) -> Any:
+        """An error of 1 has left no right digit, and a larger one says no more."""
+        error = min(self._error(same_line), 1)
+        is_nan = any(cause.diagnosis.kind == diagnosis.NAN for cause in same_line)
+        return not is_nan, -error, -sum(cause.trails for cause in same_line)
 
-    def _finding(self, cause: Cause) -> Finding:
-        step, kind, record, spoilt = cause
-        left = (
-            after[places].max(initial=0) for after, places in zip(self._after, spoilt, strict=True)
-        )
-        cured = max(left) <= self._tolerance or _line(step) not in self._remaining
-        cured = cured and not any(self._is_unjudged(*each).any() for each in enumerate(spoilt))
-        differentiated = is_differentiated(step)
-        return Finding(
-            *_line(step),
-            kind,
-            error=max(self._before(i, places) for i, places in enumerate(spoilt)),
-            example=tuple(map(float, record.inputs[: int(record.count)])),
-            cured=bool(cured),
-            detail=f"{kinds.function_name(step)} gives {record.actual:.7g}, "
-            f"and {record.shadow:.7g} in float64.",
-            advice=report.advice(kind, bool(cured), differentiated),
-        )
+    def _remedy(self, same_line: Sequence[Cause]) -> str | None:
+        run, stable, wide = self._run, True, True
+        for index in {i for cause in same_line for i in cause.spoilt}:
+            places = [place for cause in same_line for place in cause.spoilt.get(index, ())]
+            judge, after = run.judges[index], run.stable_misses[index]
+            if (judge.is_doubted() | np.isnan(judge.exact)).flat[places].any():
+                return None
+            # Where the jitter would excuse even the fault, only a smaller error shows a cure.
+            left = judge.is_wrong(after) | judge.is_plainly_off(after) & (
+                4 * after > run.misses[index]
+            )
+            stable &= not left.flat[places].any()
+            wide &= not run.reference.foreign or not run.distrusted[index].flat[places].any()
+        return report.STABILIZE if stable else report.WIDE if wide else None
 
-    def _result_error(self, index: int, causes: Sequence[Cause]) -> ResultError:
-        result = self._written.results[index]
-        judged = np.ones(result.error.size, bool)
-        judged[result.places[~result.certain]] = False
-        for cause in causes:
-            judged[cause.spoilt[index]] = True
-        before, after = (e.max(initial=0, where=judged) for e in (result.error, self._after[index]))
-        spoilt = np.concatenate([self._lost[index], *(cause.spoilt[index] for cause in causes)])
-        before = max(before, self._before(index, spoilt))
-        after = np.inf if self._is_unjudged(index, spoilt).any() else after
-        return ResultError(self._names[index], float(before), float(after))
+    def _finding(self, same_line: Sequence[Cause]) -> Finding:
+        cause, remedy = same_line[0], self._remedy(same_line)
+        kind, example, detail, by_hand, is_specific = cause.diagnosis
+        steps = cause.steps
+        wrapped = any(stabilize.SCOPE in str(eqn.source_info.name_stack) for eqn in steps)
+        wrapped |= any(kinds.title(eqn) == "ascend_wide" for eqn in steps)
+        in_gradient = any(map(is_differentiated, steps))
+        option = ", wide=True" * (remedy == report.WIDE)
+        if remedy and wrapped:
+            advice = ["Pass wide=True to ops.stabilize." if option else _WRAP.format(" as a whole")]
+        elif remedy and in_gradient:
+            advice = [_WRAP_THE_LOSS.format(option)]
+        else:
+            advice = [_WRAP.format(option and ", with wide=True")] * bool(remedy)
+        if remedy != report.STABILIZE:
+            advice.append(f"To mend it by hand: {by_hand}" if remedy else by_hand)
+            advice += [_TRY_THE_LOSS] * (in_gradient and not wrapped and not is_specific)
+        where, cured = cause.line, remedy == report.STABILIZE
+        error = self._error(same_line)
+        return Finding(*where, kind, error, example, cured, detail, " ".join(advice), remedy)
+
+    def _result(self, index: int, found: Sequence[Cause]) -> ResultError:
+        run, unjudged = self._run, self._unjudged[index]
+        judge, miss = run.judges[index], run.misses[index]
+        spoilt = np.zeros(miss.shape, bool)
+        spoilt.flat[[place for cause in found for place in cause.spoilt.get(index, ())]] = True
+        before = judge.error(miss, spoilt, ~unjudged)
+        if spoilt.any():
+            verdict = report.WRONG
+            before = max(before, float(self._errors(index, np.flatnonzero(spoilt)).max()))
+        elif unjudged.any():
+            verdict = report.NOT_JUDGED
+        else:
+            off = judge.is_plainly_off(miss)
+            verdict = report.EXCUSED if (off & (miss < math.inf)).any() else report.SOUND
+
+        def after() -> float:
+            stable = run.stable_misses[index]
+            wrong = (
+                judge.is_plainly_off(stable) | judge.is_wrong(stable)
+            ) & spoilt | judge.is_sure(stable) & ~unjudged
+            wrong &= (stable < math.inf) | (miss < math.inf) | spoilt
+            lost = spoilt & unjudged
+            return math.inf if lost.any() else judge.error(stable, wrong, ~unjudged)
+
+        name = f"{index}: {self._closed.out_avals[index].str_short()}"
+        return ResultError(name, before, after, verdict)
 
     def _notes(self) -> Iterator[str]:
-        program = self._written.inventory
-        hidden = (f"`{kinds.title(e)}` at {_line(e)}" for e in program.unshadowed)
-        if places := ", ".join(dict.fromkeys(hidden)):
-            yield f"The shadow cannot follow {places}. Errors before or inside are not seen there."
-        if program.coarsest == np.float64 and program.steps:
-            yield "The program is in float64, which is too short to judge its own rounding."
-        for name, result, lost in zip(self._names, self._written.results, self._lost, strict=True):
-            if count := _unjudged(result) + np.count_nonzero(result.shadow[lost] == 0):
+        run = self._run
+        steps = (f"`{kinds.title(e)}` at {diagnosis.line_of(e)}" for e in run.reference.foreign)
+        if any(each.any() for each in run.distrusted):
+            yield f"There is no float64 form of {', '.join(dict.fromkeys(steps))}."
+        for index, unjudged in enumerate(self._unjudged):
+            if count := np.count_nonzero(unjudged & ~run.distrusted[index]):
                 yield (
-                    f"float64 is too short to judge {count} of the elements of result {name}. "
-                    "There its value is not finite, or cannot be told from 0."
+                    f"float64 is too short to judge {count} of the elements of result {index}. "
+                    "Its own rounding, or its range, decides their values."
                 )
-
-
-def _unjudged(result: Result) -> int:
-    return int(np.count_nonzero(result.vanishing) + np.count_nonzero(~np.isfinite(result.shadow)))

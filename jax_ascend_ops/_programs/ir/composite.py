@@ -129,7 +129,7 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, compos
     call, count = functools.partial(_call, composite, jaxpr), len(operands)
 
     def varied(fixed: Sequence[Any], *xs: Any) -> Any:
-        body = _silent(jaxpr) if composite.recomputes and jaxpr.effects else Program.of(jaxpr)
+        body = silent(jaxpr) if composite.recomputes and jaxpr.effects else Program.of(jaxpr)
         ys = body(*_merged(moving, xs, fixed))
         return _picked(inexact, ys), ys
 
@@ -158,9 +158,9 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, compos
     return results, [ad.Zero(y.to_tangent_aval()) if t is None else t for t, y in pairs]
 
 
-def _silent(closed: Any, _: Any = None) -> Callable[..., list[Any]]:
-    """A body without its prints, to be computed a second time."""
-    descent = Descent(_silent, lambda eqn: bool(eqn.effects), lambda eqn: bool(eqn.effects))
+def silent(closed: Any, _: Any = None) -> Callable[..., list[Any]]:
+    """A body without its prints, to be computed once more."""
+    descent = Descent(silent, lambda eqn: bool(eqn.effects), lambda eqn: bool(eqn.effects))
     program = Program.of(closed)
     steps = {e: step for e, step in descent.steps(program).items() if walking.bodies(e)}
     for eqn in walking.with_effects(program.eqns):

@@ -47,22 +47,28 @@ def is_plain_call(eqn: JaxprEqn) -> bool:
 
 
 def flatten(
-    closed: Any, opens: Test = is_plain_call, merges: Test = lambda _: False, caller: Any = None
+    closed: Any,
+    opens: Test = is_plain_call,
+    merges: Test = lambda _: False,
+    caller: Any = None,
+    seeks_users: bool = False,
 ) -> Program:
     """Writes out the calls that pass `opens`, and merges equations that are cheap or pass `merges`.
 
-    A `caller` is a traceback to give every equation.
+    A `caller` is a traceback to give every equation. With `seeks_users`, which is slow, one that
+    has no line of the user's own gets that of the call round it.
     """
-    whole, flat = Program.of(closed), _Flattening(opens, merges)
+    whole, flat = Program.of(closed), _Flattening(opens, merges, seeks_users)
     results = flat.add(whole, {}, source_info_util.new_name_stack(), caller)
     return Program(whole.inputs, flat.eqns, results, flat.consts)
 
 
 class _Flattening:
-    def __init__(self, opens: Test, merges: Test) -> None:
+    def __init__(self, opens: Test, merges: Test, seeks_users: bool) -> None:
         self.eqns: list[JaxprEqn] = []
         self.consts: dict[Var, Any] = {}
         self._opens, self._merges = opens, merges
+        self._seeks_users, self._calls = seeks_users, list[Any]()
         self._seen: dict[Hashable, JaxprEqn] = {}
 
     def add(self, body: Program, names: dict[Var, Atom], scope: Any, caller: Any) -> list[Atom]:
@@ -73,17 +79,21 @@ class _Flattening:
 
         self.consts.update(body.consts)
         for eqn in body.eqns:
+            traceback = caller or eqn.source_info.traceback
+            if self._seeks_users:
+                traceback = source_lines.users([traceback, *self._calls[-1:]])
             operands, stack = renamed(eqn.invars), scope + eqn.source_info.name_stack
             if self._opens(eqn):
                 (inner,) = walking.bodies(eqn)
                 given = dict(zip(jaxprs.opened(inner).invars, operands, strict=True))
                 stack = stack.extend(eqn.params["name"]) if "name" in eqn.params else stack
                 blamed = caller or source_lines.caller_of(eqn, inner)
+                self._calls.append(traceback)
                 results: Sequence[Atom] = self.add(Program.of(inner), given, stack, blamed)
+                self._calls.pop()
             elif difference := _literal_difference(eqn, operands):
                 results = [difference]
             else:
-                traceback = caller or eqn.source_info.traceback
                 copy = eqn.replace(
                     invars=operands,
                     outvars=[Var(var.aval) for var in eqn.outvars],

@@ -53,6 +53,7 @@ class Kind(enum.Flag):
     POLE_AT_ZERO = enum.auto()  # Its slope divides by its operand.
     POLE_AT_ONE = enum.auto()  # Its slope divides by its operand's distance from ±1.
     CANCELLING = enum.auto()  # Near a zero, it magnifies its operand's error as a subtraction does.
+    SATURATING = enum.auto()  # Many operands round to one result of ±1 or 2.
     POSITIVE = enum.auto()  # Its real results are never negative.
 
 
@@ -106,6 +107,8 @@ _NAMES = {
     Kind.POLE_AT_ZERO: "cbrt digamma div lgamma log log2 pow rsqrt sqrt",
     Kind.POLE_AT_ONE: "acos asin atanh erf_inv erfinv log1p log2p1",
     Kind.CANCELLING: "acosh digamma fma fmuladd lgamma one_minus_square",
+    Kind.SATURATING: """cos cosh erf erfc exp expm1 igamma igammac logistic
+        regularized_incomplete_beta sigmoid tanh""",
     Kind.POSITIVE: "abs cosh erfc exp exp2 logistic sigmoid softplus sqrt square",
 }
 _NONE = Kind(0)

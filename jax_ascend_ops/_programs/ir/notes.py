@@ -46,7 +46,7 @@ def note(
     return new
 
 
-def noted(eqn: JaxprEqn, notes: Iterable[Note]) -> JaxprEqn:
+def noted(eqn: JaxprEqn, notes: Iterable[str]) -> JaxprEqn:
     stack = eqn.source_info.name_stack
     for each in notes:
         stack = stack.extend(each)

@@ -3,6 +3,7 @@
 import os
 import pathlib
 import sysconfig
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -36,6 +37,16 @@ def line_of(traceback: Any) -> Line:
     frames = [f for f in getattr(traceback, "frames", ()) if not f.file_name.startswith(_FRAMEWORK)]
     chosen = next((f for f in frames if is_users(f.file_name)), frames[0] if frames else None)
     return Line(chosen.file_name, chosen.line_num) if chosen else Line(None, None)
+
+
+def users(tracebacks: Iterable[Any]) -> Any:
+    """The first that has a line of the user's own, or else the first of all.
+
+    On jax 0.12, a traceback from inside a `jit` ends at that `jit`.
+    """
+    given = list(tracebacks)
+    own = (t for t in given if any(is_users(f.file_name) for f in getattr(t, "frames", ())))
+    return next(own, given[0])
 
 
 def is_built_in(body: Any) -> bool:

@@ -95,11 +95,7 @@ def run(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
     error is a `NotWidened` that has its line.
     """
     if keeps_its_types(eqn):
-        pairs = zip(operands, eqn.invars, strict=True)
-        own = [
-            lax.convert_element_type(x, type_of(v).dtype) if is_float(v) else x for x, v in pairs
-        ]
-        return list(map(_operand, jaxprs.bind(eqn, own), eqn.outvars))
+        return in_own_types(eqn, operands)
     if eqn.primitive is lax.reduce_precision_p:  # `checkpoint` adds some that keep every bit.
         limits = jnp.finfo(type_of(eqn.outvars[0]).dtype)
         if eqn.params["mantissa_bits"] >= limits.nmant:
@@ -121,6 +117,13 @@ def run(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
     if any(is_float(var) and y.dtype != wide_type(y.dtype) for y, var in pairs):
         raise _refusal(eqn)
     return found
+
+
+def in_own_types(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    """As `run`, but the operands are rounded, and the equation is run as it is written."""
+    pairs = zip(operands, eqn.invars, strict=True)
+    own = [lax.convert_element_type(x, type_of(v).dtype) if is_float(v) else x for x, v in pairs]
+    return list(map(_operand, jaxprs.bind(eqn, own), eqn.outvars))
 
 
 def _definition(eqn: JaxprEqn) -> Any:

@@ -39,7 +39,7 @@ class _Wide(Composite):
         if "tpu" in target.platforms:
             raise ValueError("wide=True needs float64, which a TPU lacks; use stabilize without it")
         arrays = [widening.widened(x) if widening.is_inexact(x.dtype) else x for x in operands]
-        narrow = tracing.jaxpr_of(_with_jaxs_functions(closed), closed.in_avals)
+        narrow = tracing.jaxpr_of(with_jaxs_functions(closed), closed.in_avals)
         wide = tracing.jaxpr_of(widening.program(narrow), map(jax.typeof, arrays))
         steering = pipeline.ON_A_CPU if target.is_one_cpu else ()
         results = Job(Policy(only=frozenset()), (pipeline.enter_bodies, *steering))(wide)(*arrays)
@@ -56,9 +56,9 @@ def keep_for_widening(program: Program, job: Job) -> Program:
     return Program(program.inputs, [eqn], eqn.outvars, program.consts)
 
 
-def _with_jaxs_functions(closed: Any, caller: Any = None) -> Callable[..., list[Any]]:
+def with_jaxs_functions(closed: Any, caller: Any = None) -> Callable[..., list[Any]]:
     """Gives back to XLA each function that it has, whose float64 is ample and often faster."""
-    descent = Descent(_with_jaxs_functions, _has_a_primitive, lambda eqn: kinds.has(eqn, _ENTERED))
+    descent = Descent(with_jaxs_functions, _has_a_primitive, lambda eqn: kinds.has(eqn, _ENTERED))
     program = flattening.flatten(closed, lambda _: False, caller=caller)
     own = {eqn: functools.partial(_by_jax, eqn) for eqn in filter(_has_a_primitive, program.eqns)}
     return functools.partial(program, steps=descent.steps(program) | own)
@@ -72,13 +72,13 @@ def _has_a_primitive(eqn: JaxprEqn) -> bool:
         return False
     function = eqn.params["kernel"].function
     offered = getattr(function, "stands_for", None) and not function.exact
-    return bool(offered) and {type_of(x).dtype for x in eqn.invars} == {type_of(result).dtype} != {
-        np.dtype(np.float64)
-    }
+    dtypes = {type_of(x).dtype for x in (result, *eqn.invars[: function.arity])}
+    return bool(offered) and len(dtypes) == 1 and np.dtype(np.float64) not in dtypes
 
 
 def _by_jax(eqn: JaxprEqn, read: jaxprs.Read) -> Sequence[Any]:
-    return [getattr(lax, eqn.params["kernel"].function.stands_for.name)(*map(read, eqn.invars))]
+    function = eqn.params["kernel"].function
+    return [getattr(lax, function.stands_for.name)(*map(read, eqn.invars[: function.arity]))]
 
 
 def _rounded(y: Any, wanted: Any) -> Any:

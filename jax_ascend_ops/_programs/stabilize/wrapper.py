@@ -32,13 +32,18 @@ CURES: tuple[Pass, ...] = (
     masking.mask_tangents,
     accumulation.accumulate_in_float32,
 )
+SCOPE = "ascend_stabilized"  # The named scope of a step that has been offered every cure.
 _warned: set[source_lines.Line] = set()
 
 
 def job(policy: Policy, warns: bool = False) -> Job:
     wide = choose_operators, pipeline.enter_bodies, keep_for_widening
     rest = wide if policy.wide else pipeline.passes()
-    return Job(policy, (*CURES, *[warn_of_gradients] * warns, *rest))
+    return Job(policy, (*CURES, *[warn_of_gradients, _mark] * warns, *rest))
+
+
+def _mark(program: Program, _: Job) -> Program:
+    return program.having(notes.noted(eqn, [SCOPE]) for eqn in program.eqns)
 
 
 def warn_of_gradients(program: Program, _: Job) -> Program:

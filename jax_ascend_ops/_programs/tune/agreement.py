@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_ascend_ops._programs.audit import examination, inventory
+from jax_ascend_ops._programs.audit import dataflow, reference
 
 # How far a result may be from the plain one, in norm, by the bytes of the narrowest float that it
 # is made with. Both have rounding errors, which a gradient or a long loop magnifies.
@@ -22,8 +22,8 @@ class Agreement:
 
     def __init__(self, closed: Any, arrays: Sequence[Any], plain: Sequence[Any]) -> None:
         self._closed, self._arrays, self._plain = closed, arrays, list(map(_flat, plain))
-        narrowest = inventory.coarsest_types(closed)
-        narrowest += [inventory.Inventory(closed).coarsest] * (len(plain) - len(narrowest))
+        narrowest = [each and each.coarsest for each in dataflow.origins(closed)]
+        narrowest += [dataflow.coarsest(closed.eqns)] * (len(plain) - len(narrowest))
         self._tolerances = [0 if t is None else _TOLERANCES[t.itemsize] for t in narrowest]
 
     def holds_for(self, results: Sequence[Any]) -> bool:
@@ -51,13 +51,10 @@ class Agreement:
         """The floating results in float64. They show up one that is only rounding error."""
         if self._closed.effects:
             return {}
-        with examination.settings():
-            found = examination.Examination(self._closed, self._arrays).results
-        places = (i for i, each in enumerate(self._plain) if each.dtype.kind in "fc")
-        return {i: result.shadow for i, result in zip(places, found, strict=False)}
+        return dict(enumerate(map(_flat, reference.Reference(self._closed, self._arrays).exact)))
 
 
-def _flat(x: jax.Array) -> np.ndarray:
+def _flat(x: Any) -> np.ndarray:
     if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         x = jax.random.key_data(x)
     array = np.asarray(x).ravel()
