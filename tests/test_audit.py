@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from absl.testing import absltest, parameterized
 from jax import lax
-from jax.experimental import io_callback
+from jax.experimental import io_callback, pallas
 
 import jax_ascend_ops as ops
 from benchmarks import planted, programs
@@ -197,6 +197,7 @@ FAULTS = {
     "trip_count": (ticks, same, np.float32(1.7e-6), "accumulated rounding", False),
     "factorisation": (kernel_matrix, same, np.float32([0, 1, 2, 3]), "accumulated rounding", False),
     "stabilized": (underflow, ops.stabilize, np.float32([12.3]), "underflow", False),
+    "reproducible": (overflow, ops.reproducible, WIDE[-3:], "overflow", True),
     "wide": (logarithm, lambda f: ops.stabilize(f, wide=True), np.float32([-1]), "NaN", False),
     "beside_bfloat16": (
         cancellation,
@@ -339,6 +340,26 @@ class AuditTest(parameterized.TestCase):
         self.assertEqual(report.results[0].verdict, "not judged")
         self.assertIn("too short", report.notes[0])
 
+    def test_the_signs_of_a_factorisation_are_no_fault(self):
+        a = np.random.default_rng(0).normal(size=(40, 12, 12)).astype("f4")
+        report = ops.audit(jnp.linalg.svd, a)
+        self.assertEmpty(report.findings)
+        self.assertEqual(report.results[1].verdict, "sound")
+
+    def test_on_several_devices_and_in_a_pallas_kernel(self):
+        def summed(x):
+            return lax.psum(jnp.log(1 + jnp.exp(x)), "a")
+
+        def copy(x, y):
+            y[...] = x[...]
+
+        with jax.set_mesh(jax.make_mesh((2,), ("a",))):
+            x = jax.device_put(np.float32([1, 100]), jax.P("a"))
+            for fn in overflow, jax.shard_map(summed, in_specs=jax.P("a"), out_specs=jax.P()):
+                self.assertEqual([f.remedy for f in ops.audit(fn, x).findings], ["stabilize"])
+        report = ops.audit(pallas.pallas_call(copy, SMALL, interpret=True), SMALL)
+        self.assertEqual(report.results[0].verdict, "not judged")
+
     def test_a_program_in_float64(self):
         cases = [(roots, 1e17, "wrong"), (roots, 3.3, "sound")]
         cases += [(lambda x: x - jnp.sin(x), 1.1e-7, "not judged")]
@@ -434,6 +455,8 @@ class AuditTest(parameterized.TestCase):
             jax.jit(lambda x: ops.audit(overflow, x))(SMALL)
         with self.assertRaisesRegex(TypeError, "audit takes a function"):
             ops.audit(SMALL)
+        with self.assertRaisesRegex(ValueError, "jax.Ref"):
+            ops.audit(lambda ref: ref[...], jax.new_ref(jnp.zeros(2)))
         with self.assertRaisesRegex(ValueError, "tolerance must be"):
             ops.audit(overflow, SMALL, tolerance="1e-3")
 

@@ -230,7 +230,9 @@ def _parted(test: Tape) -> np.ndarray:
 
 
 def _lowered(eqn: JaxprEqn) -> Any:
-    """What a composite computes, such as the float64 steps of `wide=True`."""
+    """A composite's body, or under `wide=True`, the float64 steps that stand for it."""
+    if not eqn.params["composite"].needs_x64:
+        return eqn.params["jaxpr"]
     body, target = eqn.params["jaxpr"], Target((), False)
     return tracing.jaxpr_of(
         lambda *xs: eqn.params["composite"].lower(body, xs, target), body.in_avals

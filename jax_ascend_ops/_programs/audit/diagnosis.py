@@ -27,6 +27,7 @@ from jax_ascend_ops._programs.ir.program import (
 
 OVERFLOW, UNDERFLOW, NAN, CANCELLATION = "overflow", "underflow", "NaN", "cancellation"
 PHASE, FUNCTION, ROUNDING = "rounded phase", "inaccurate function", "accumulated rounding"
+SIGN = "sign"  # No fault: a factorisation may give a vector of either sign.
 
 _ADVICE = {
     OVERFLOW: "Shift or scale the values, or work with their logarithms.",
@@ -52,6 +53,7 @@ _ROOT_AT_ZERO = (
 _TIMES_INFINITY = "0 times infinity is NaN. Apply a mask with `where`, and not by multiplying."
 # Near a zero or a pole, these magnify the rounding of their operand as a subtraction does.
 _CANCELLING = Kind.CANCELLING | Kind.LOGARITHM | Kind.PERIODIC | Kind.POLE_AT_ONE
+_NOT_UNIQUE = "eig eigh geqrf householder_product qr schur svd"
 _MOST_INPUTS = 3
 _NEAR = 12  # How many steps upstream a known cause is looked for.
 
@@ -83,6 +85,9 @@ def of(site: Site, spot: int, tolerance: float) -> Diagnosis:
     actual, shadow = picked(result.actual), picked(result.shadows[0])
     inputs = tuple(picked(tape[x].actual) for x in _inputs(tape.program, eqn))
     detail = f"{kinds.function_name(eqn)} gives {actual:.7g}, and {shadow:.7g} in float64."
+    is_opposite = np.isclose(abs(actual), abs(shadow), rtol=tolerance**0.5, atol=0)
+    if is_opposite and eqn.primitive.name in _NOT_UNIQUE.split():
+        return Diagnosis(SIGN, inputs, detail, "")
     kind = _kind(site, picked, actual, shadow, tolerance)
     if source := kind == NAN and _source_of_infinity(site, spot):
         detail += f" Its operand is infinite because of the {kinds.function_name(source)}"

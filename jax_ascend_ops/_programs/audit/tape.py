@@ -99,7 +99,7 @@ class Machine:
 
         def both(sizes: Noise, actuals: Any, shadows: Any) -> Any:
             with eqn.ctx.manager:
-                return jaxprs.bind(eqn, actuals), self.shadow(sizes).step(eqn, shadows)
+                return [*jaxprs.bind(eqn, actuals)], [*self.shadow(sizes).step(eqn, shadows)]
 
         if not all(map(is_plain, eqn.invars)):
             return self.once(eqn, both)

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jax_ascend_ops._programs.audit import causes, control, diagnosis, report
@@ -61,6 +62,8 @@ def audit(
             f"audit runs a function several times, which would repeat its `{eqn.primitive}`; "
             "audit the part of it that has no effect on the outside"
         )
+    if any(isinstance(x.aval, jax.ref.AbstractRef) for x in _atoms(closed)):
+        raise ValueError("audit cannot follow a jax.Ref; pass its value, and return the new one")
     if effects:
         closed = tracing.jaxpr_of(composite.silent(closed), closed.in_avals)
     style = {"bar_format": "audit: {desc} [{elapsed}, {n} steps]", "delay": _PROGRESS_AFTER}
@@ -71,6 +74,14 @@ def audit(
             bar.update()
 
         return _Auditor(closed, arrays, tolerance and float(tolerance), advance).audit()
+
+
+def _atoms(closed: Any) -> Iterator[Any]:
+    return (x for eqn, *_ in walking.walk(closed.eqns, _is_jaxs) for x in eqn.invars)
+
+
+def _is_jaxs(eqn: Any) -> bool:
+    return not kinds.has(eqn, kinds.Kind.FOREIGN)
 
 
 class _Auditor:
@@ -88,6 +99,8 @@ class _Auditor:
 
     def audit(self) -> Audit:
         found = self._causes()
+        self._signs = [cause for cause in found if cause.diagnosis.kind == diagnosis.SIGN]
+        found = [cause for cause in found if cause.diagnosis.kind != diagnosis.SIGN]
         merged = collections.defaultdict(list)
         for cause in sorted(found, key=lambda cause: -cause.trails):
             merged[cause.line].append(cause)
@@ -194,7 +207,7 @@ class _Auditor:
         if spoilt.any():
             verdict = report.WRONG
             before = max(before, float(self._errors(index, np.flatnonzero(spoilt)).max()))
-        elif unjudged.any():
+        elif unjudged.any() or any(index in cause.spoilt for cause in self._signs):
             verdict = report.NOT_JUDGED
         else:
             off = judge.is_plainly_off(miss)
@@ -214,6 +227,8 @@ class _Auditor:
 
     def _notes(self) -> Iterator[str]:
         run = self._run
+        for line in dict.fromkeys(cause.line for cause in self._signs):
+            yield f"The factorisation at {line} gives vectors of other signs in float64."
         steps = (f"`{kinds.title(e)}` at {diagnosis.line_of(e)}" for e in run.reference.foreign)
         if any(each.any() for each in run.distrusted):
             yield f"There is no float64 form of {', '.join(dict.fromkeys(steps))}."

@@ -71,7 +71,7 @@ def _has_a_primitive(eqn: JaxprEqn) -> bool:
     if eqn.primitive is not kernel_p or not is_real(result := eqn.outvars[0]):
         return False
     function = eqn.params["kernel"].function
-    offered = getattr(function, "stands_for", None) and not function.exact
+    offered = getattr(function, "stands_for", None) and (function.arity > 1 or not function.exact)
     dtypes = {type_of(x).dtype for x in (result, *eqn.invars[: function.arity])}
     return bool(offered) and len(dtypes) == 1 and np.dtype(np.float64) not in dtypes
 
