@@ -25,6 +25,10 @@ def density(x):
     return jnp.exp(-((x[:, None] - x) ** 2)).sum(1)
 
 
+def dropout(key, x):
+    return jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x / 0.9, 0)
+
+
 def cases():
     """For each pass, programs that it is meant for: a label, a function and its arguments."""
     x = cliffs.uniform(2**20)
@@ -45,7 +49,15 @@ def cases():
         "round_products": [
             ("softmax of a product", lambda x: jax.nn.softmax(x * 0.3), [x.reshape(-1, 1024)])
         ],
-        "defer_reductions": [("density of 8191 points", density, [x[:8191] / 50])],
+        "defer_reductions": [
+            ("density of 8191 points", density, [x[:8191] / 50]),
+            ("argmax of rows of 4096", lambda x: x.argmax(1), [x.reshape(-1, 4096)]),
+        ],
+        "fuse_draws": [
+            ("random bits", lambda key: jax.random.bits(key, x.shape), [jax.random.key(0)]),
+            ("dropout", dropout, [jax.random.key(0), x]),
+            ("categorical", jax.random.categorical, [jax.random.key(0), x.reshape(-1, 4096)]),
+        ],
     }
 
 

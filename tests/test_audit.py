@@ -198,6 +198,13 @@ FAULTS = {
     "factorisation": (kernel_matrix, same, np.float32([0, 1, 2, 3]), "accumulated rounding", False),
     "stabilized": (underflow, ops.stabilize, np.float32([12.3]), "underflow", False),
     "reproducible": (overflow, ops.reproducible, WIDE[-3:], "overflow", True),
+    "among_nans": (
+        cancellation,
+        same,
+        np.float32([np.nan] * 9999 + [3.3e-3]),
+        "cancellation",
+        True,
+    ),
     "wide": (logarithm, lambda f: ops.stabilize(f, wide=True), np.float32([-1]), "NaN", False),
     "beside_bfloat16": (
         cancellation,

@@ -35,7 +35,8 @@ class LayerTest(absltest.TestCase):
 def everything(x):
     y = lax.map(jnp.tanh, jnp.exp(jnp.tanh(jnp.exp(x))))
     softplus = jnp.log(1 + jnp.exp(y)).sum(1)
-    return jnp.sin(x), jnp.cos(x), softplus, jax.nn.softmax(x * 0.3)
+    drawn = jax.random.uniform(jax.random.key(0), x.shape)
+    return drawn, jnp.sin(x), jnp.cos(x), softplus, jax.nn.softmax(x * 0.3)
 
 
 class PassTest(parameterized.TestCase):

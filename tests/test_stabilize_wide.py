@@ -176,8 +176,11 @@ class WideTest(parameterized.TestCase):
 
     def test_other_wrappers_round_it(self):
         fn = wide(lambda x: ops.gelu(shaken(x / 3)))
-        self.assertNotIn("ascend", str(jax.make_jaxpr(ops.inline(fn))(X)))
-        np.testing.assert_array_equal(ops.inline(fn)(X), fn(X))
+        with self.assertRaisesRegex(ValueError, "unless x64 is on"):
+            ops.inline(fn)(X)
+        with jax.enable_x64(True):
+            self.assertNotIn("ascend", str(jax.make_jaxpr(ops.inline(fn))(X)))
+            np.testing.assert_array_equal(ops.inline(fn)(X), fn(X))
         np.testing.assert_array_equal(ops.substitute(fn)(X), fn(X))
         ops.audit(fn, X).assert_sound()
         with self.assertRaisesRegex(ValueError, "cannot fix.*\n.*ascend_wide"):

@@ -265,5 +265,14 @@ class UseTest(parameterized.TestCase):
             ops.substitute(model, only=["sin:lone"])
 
 
+class ReportTest(absltest.TestCase):
+    def test_a_trial_that_did_not_hold_is_explained(self):
+        def printed(trial):
+            return repr(ops.Tuning("jax.jit(f)", 1.0, ops.Substitutions({}, {}), {"g": trial}))
+
+        self.assertIn("reads 1.98, but that did not hold", printed(1.98))
+        self.assertNotIn("did not hold", printed(1.02))
+
+
 if __name__ == "__main__":
     absltest.main()

@@ -49,6 +49,7 @@ ELEMENTWISE = [
     "x * np.linspace(SCALE, SCALE, x.shape[-1]).astype(x.dtype)",
     "x + np.full(x.shape, C, x.dtype)",
     "x * F(jnp.full(x.shape, C))",
+    "jnp.where(jax.random.bits(jax.random.key(LENGTH), x.shape, 'uint16') % 3 > 0, x, ZERO)",
 ]
 MEETINGS = ["x / a", "a / x", "x / a", "a / x", "x * a", "x + a", "x - a", "G(x, a)"]
 # These keep their operand's values, so a rewrite may be tempted to look through them.
@@ -80,6 +81,7 @@ REDUCTIONS = [
     "lax.reduce(x, np.array(C, x.dtype), MONOID, (SIDE,))",
     "lax.reduce(x, np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
     "jnp.argmax(x, AXIS).astype(x.dtype)",
+    "jnp.argmin(x * a, AXIS).astype(x.dtype)",
     "jnp.cumsum(x, AXIS)",
     "jnp.sqrt(REDUCE(x * x, AXIS, keepdims=KEEP))",
     "(jnp.linalg.norm(x, axis=AXIS) * SCALE) ** POWER",

@@ -224,11 +224,12 @@ class _Builder:
         self.values.append(x)
 
     def layers(self):
-        layers = []
-        for name in self.pick(self.theme.wrappers).split():
+        layers, names = [], self.pick(self.theme.wrappers).split()
+        for name in names:
             has_mode = name in ("substitute", "stabilize") and self.chance(50)
             mode = f", mode={self.pick(support.MODES)!r}" if has_mode else ""
-            if name == "stabilize" and self.theme.wrappers is not _REPRODUCING and self.chance(15):
+            takes_wide = self.theme.wrappers is not _REPRODUCING and "inline" not in names
+            if name == "stabilize" and takes_wide and self.chance(15):
                 mode = ", wide=True"
             layers.append(f"ops.{name}({{}}{mode})")
         for percent in self.theme.transformed, 10:

@@ -59,6 +59,11 @@ def other_roundings(trial, mode, has_pi):
     rng = np.random.default_rng(trial)
 
     def alter(primitive, y, operands, again):
+        if primitive is primitives.add_jaxvals_p:  # A gradient adds its terms in no set order.
+            reach = (
+                np.float64(abs(operands[0])) * float(jnp.finfo(y.dtype).eps) * (operands[1] != 0)
+            )
+            return y + reach * rng.choice([-1, 1], y.shape)
         if primitive in _SUMS:
             reach = np.float64(again(*map(abs, operands))) * float(jnp.finfo(y.dtype).eps)
             return y + reach * rng.choice([-1, 1], y.shape)
@@ -74,7 +79,9 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
-    return _altered([*_FUNCTIONS, *_SUMS, lax.div_p] if trial else [], alter)
+    return _altered(
+        [*_FUNCTIONS, *_SUMS, lax.div_p, primitives.add_jaxvals_p] if trial else [], alter
+    )
 
 
 @contextlib.contextmanager

@@ -59,7 +59,7 @@ class Examination:
         infinite = any(judge.is_float and np.isinf(judge.exact).any() for judge in self.judges)
         for roughly in [False] if infinite else [True, False]:
             for judge, moved in self._moved(functools.partial(self.reference.doubted, roughly)):
-                judge.doubt = moved
+                judge.set_doubt(moved)
             self._jitter(Judge.is_doubted, 2)
             if not any(judge.is_doubted().any() for judge in self.judges):
                 return

@@ -28,7 +28,8 @@ def widened(x: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """|a - b|. It is 0 for equal infinities and for two NaNs, and infinite for one NaN."""
-    found = np.asarray(abs(widened(a) - widened(b)))
+    found = np.asarray(np.subtract(a, b, dtype=complex if np.iscomplexobj(a) else float))
+    found = np.asarray(abs(found)) if np.iscomplexobj(a) else np.abs(found, out=found)
     if (unknown := np.isnan(found)).any():
         found = np.where(unknown, np.where((a == b) | (a != a) & (b != b), 0, np.inf), found)
     return found
@@ -60,7 +61,8 @@ class Judge:
         usual = _TOLERANCES.get(coarsest.nmant, _COARSEST_TOLERANCE)
         self.unit, self.tolerance = float(coarsest.eps) / 2, tolerance or usual
         self._strictness = min(self.tolerance / usual, 1)
-        self.noise, self.doubt = np.zeros((2, *self.exact.shape))
+        self.noise = self.doubt = np.broadcast_to(0.0, self.exact.shape)
+        self._is_shaky = False
         self._floor = 0.0
         if self.is_float:  # XLA flushes subnormal numbers, unless they are float16.
             flushed = jnp.finfo(dtype).minexp <= jnp.finfo(np.float32).minexp
@@ -71,7 +73,13 @@ class Judge:
         """What an element's error is relative to. An integer that differs has an error of 1."""
         if not self.is_float:
             return np.ones(self.exact.shape)
-        return np.where(np.isfinite(self.exact), np.maximum(abs(self.exact), self._floor), 1)
+        sizes = abs(self.exact)
+        sizes[~np.isfinite(sizes)] = 1
+        return np.maximum(sizes, self._floor, out=sizes)
+
+    @functools.cached_property
+    def _limit(self) -> Any:
+        return self.tolerance * self.size if self.is_float else 0
 
     @functools.cached_property
     def row_size(self) -> np.ndarray:
@@ -91,6 +99,12 @@ class Judge:
     def add_noise(self, moved: np.ndarray, units: float) -> None:
         self.noise = np.maximum(self.noise, np.where(moved < np.inf, moved / units, 0))
 
+    def set_doubt(self, moved: np.ndarray) -> None:
+        """One that is nowhere near the tolerance is not kept."""
+        moved *= 4
+        self._is_shaky = bool(self.is_off(moved).any())
+        self.doubt = moved / 4 if self._is_shaky else np.broadcast_to(0.0, self.exact.shape)
+
     def miss(self, actual: np.ndarray) -> np.ndarray:
         """The absolute errors. That of a NaN is infinite."""
         actual = actual.reshape(self.shape)
@@ -98,11 +112,11 @@ class Judge:
             return np.float64(actual != self.exact)
         found = distance(actual, self.exact)
         if not (finite := np.isfinite(actual)).all():
-            found[~finite] = np.where(actual == self._rounded, 0, np.inf)[~finite]
+            found[~finite] = np.where(actual[~finite] == self._rounded[~finite], 0, np.inf)
         return found
 
     def is_off(self, miss: np.ndarray) -> np.ndarray:
-        return miss > (self.tolerance * self.size if self.is_float else 0)
+        return miss > self._limit
 
     def is_off_by_row(self, miss: np.ndarray) -> np.ndarray:
         return self.is_off(miss) & (miss > self.tolerance * self.row_size)
@@ -120,7 +134,9 @@ class Judge:
         return found / sizes
 
     def is_sure(self, miss: np.ndarray) -> np.ndarray:
-        return self.is_off(miss) & (miss > _BEYOND_CHANCE * self.noise)
+        found = self.is_off(miss)
+        found[found] = miss[found] > _BEYOND_CHANCE * self.noise[found]
+        return found
 
     def is_wrong(self, miss: np.ndarray) -> np.ndarray:
         """Where the error is too large, and is not explained by the noise."""
@@ -129,7 +145,8 @@ class Judge:
             return off
         narrow = self.origin.coarsest.itemsize < 4
         margin = _NARROW_ELEMENT if narrow and not self.origin.mixed else MARGIN
-        wrong = miss > max(margin * self._strictness, 1) * self.noise
+        wrong = off.copy()
+        wrong[off] = miss[off] > max(margin * self._strictness, 1) * self.noise[off]
         if narrow and self.origin.mixed and self.is_float:
             excused = max(_NARROW_ROW * self._strictness, 1) * _row_sizes(self.noise)
             most = self.tolerance * self.row_size
@@ -138,6 +155,8 @@ class Judge:
 
     def is_doubted(self) -> np.ndarray:
         """Where float64's own error may matter, even beside the noise."""
+        if not self._is_shaky:
+            return np.zeros(self.exact.shape, bool)
         return self.is_off(4 * self.doubt) & (self.doubt > _TRUSTED * self.noise)
 
     def is_unjudged(self, actual: np.ndarray) -> np.ndarray:
@@ -154,8 +173,9 @@ class Judge:
         """The relative error in norm, or that of the worst wrong element if it is larger."""
         worst = float(self.errors(miss, np.flatnonzero(wrong)).max(initial=0))
         counted = judged & (miss < np.inf) & np.isfinite(self.exact)
-        if not self.is_float or not miss[counted].any():
+        if not self.is_float:
             return worst
-        unit = self.size[counted].max()
-        whole = np.linalg.norm(miss[counted] / unit) / np.linalg.norm(self.size[counted] / unit)
-        return max(worst, float(whole))
+        miss, sizes = (x if counted.all() else x[counted] for x in (miss, self.size))
+        if not 1e-100 < (unit := sizes.max(initial=0) or 1) < 1e100:  # Its square would be lost.
+            miss, sizes = miss / unit, sizes / unit
+        return max(worst, float(np.linalg.norm(miss) / (np.linalg.norm(sizes) or 1)))

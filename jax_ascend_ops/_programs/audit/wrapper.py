@@ -90,8 +90,9 @@ class _Auditor:
     ) -> None:
         self._closed, self._arrays, self._advance = closed, arrays, advance
         self._run = run = Examination(closed, arrays, tolerance, advance)
+        self._signs: list[Cause] = []
         self._unjudged = [
-            judge.is_unjudged(y) | distrusted & ~judge.is_wrong(miss)
+            judge.is_unjudged(y) | (distrusted.any() and distrusted & ~judge.is_wrong(miss))
             for judge, y, miss, distrusted in zip(
                 run.judges, run.actual, run.misses, run.distrusted, strict=True
             )
@@ -131,7 +132,9 @@ class _Auditor:
             suspect |= ~np.isfinite(actual).reshape(judge.shape) & ~judged
         places = np.flatnonzero(suspect)
         if places.size:
-            places = places[np.argsort(-self._errors(index, places), kind="stable")]
+            # NaNs that float64 shares come last, so that given ones cannot crowd out the rest.
+            errors = np.where(np.isnan(judge.exact.flat[places]), 0, self._errors(index, places))
+            places = places[np.argsort(-errors, kind="stable")]
             sure = judge.is_sure(miss) & judged
         return Suspects(judge, actual, places, sure.ravel()[places])
 
@@ -167,14 +170,13 @@ class _Auditor:
         for index in {i for cause in same_line for i in cause.spoilt}:
             places = [place for cause in same_line for place in cause.spoilt.get(index, ())]
             judge, after = run.judges[index], run.stable_misses[index]
-            if (judge.is_doubted() | np.isnan(judge.exact)).flat[places].any():
+            if (judge.is_doubted().flat[places] | np.isnan(judge.exact.flat[places])).any():
                 return None
             # Where the jitter would excuse even the fault, only a smaller error shows a cure.
-            left = judge.is_wrong(after) | judge.is_plainly_off(after) & (
-                4 * after > run.misses[index]
-            )
-            stable &= not left.flat[places].any()
-            wide &= not run.reference.foreign or not run.distrusted[index].flat[places].any()
+            left = judge.is_plainly_off(after).flat[places]
+            left &= 4 * after.flat[places] > run.misses[index].flat[places]
+            stable &= not (left | judge.is_wrong(after).flat[places]).any()
+            wide &= not run.distrusted[index].flat[places].any()
         return report.STABILIZE if stable else report.WIDE if wide else None
 
     def _finding(self, same_line: Sequence[Cause]) -> Finding:
@@ -215,9 +217,8 @@ class _Auditor:
 
         def after() -> float:
             stable = run.stable_misses[index]
-            wrong = (
-                judge.is_plainly_off(stable) | judge.is_wrong(stable)
-            ) & spoilt | judge.is_sure(stable) & ~unjudged
+            wrong = spoilt & (judge.is_plainly_off(stable) | judge.is_wrong(stable))
+            wrong |= judge.is_sure(stable) & ~unjudged
             wrong &= (stable < math.inf) | (miss < math.inf) | spoilt
             lost = spoilt & unjudged
             return math.inf if lost.any() else judge.error(stable, wrong, ~unjudged)

@@ -39,11 +39,14 @@ class _Inlining:
         return rewriting.replaced(program, descent.steps(program) | steps)
 
     def _lowered(self, eqn: JaxprEqn, read: Read) -> Any:
+        if not jax.enable_x64.value:  # JAX cannot lower some float64 functions without it.
+            raise ValueError(
+                "inline cannot write out wide=True unless x64 is on; use jax.enable_x64"
+            )
         target = Target([jax.default_backend()], is_one_cpu=False)
         lower = functools.partial(eqn.params["composite"].lower, eqn.params["jaxpr"], target=target)
-        with jax.enable_x64(True):
-            operands = list(map(read, eqn.invars))
-            return self(jax.make_jaxpr(lower)(operands))(*operands)
+        operands = list(map(read, eqn.invars))
+        return self(jax.make_jaxpr(lower)(operands))(*operands)
 
 
 def _is_kernel(eqn: JaxprEqn) -> bool:
@@ -51,7 +54,7 @@ def _is_kernel(eqn: JaxprEqn) -> bool:
 
 
 def _is_ours(eqn: JaxprEqn) -> bool:
-    return _is_kernel(eqn) or kinds.title(eqn) in ("ascend_reduction", "ascend_wide")
+    return _is_kernel(eqn) or kinds.title(eqn) in ("ascend_draw", "ascend_reduction", "ascend_wide")
 
 
 def _step(eqn: JaxprEqn, read: Read) -> Any:

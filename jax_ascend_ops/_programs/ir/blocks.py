@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn, Literal
 from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Read
-from jax_ascend_ops._programs.ir import flattening, kinds
+from jax_ascend_ops._programs.ir import flattening, kinds, positions
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import (
     Program,
@@ -48,6 +48,8 @@ def evaluate(program: Program, arguments: Sequence[Any]) -> list[Any]:
         for eqn in program.live
         if reduced_axes(eqn) and _is_large(eqn.invars[0])
     }
+    searches = (eqn for eqn in filter(positions.gains, program.live) if eqn not in steps)
+    steps |= {eqn: functools.partial(positions.in_two_passes, eqn) for eqn in searches}
     return program.pruned()(*arguments, steps=steps)
 
 

@@ -95,8 +95,9 @@ _NAMES = {
     Kind.OTHER_ALGEBRA: """cholesky cumlogsumexp fft iota qr reduce_window select_and_scatter_add
         triangular_solve tridiagonal_solve""",
     Kind.COLLECTIVE: "psum psum2 psum_invariant",
-    Kind.CALL: """CustomJVPTraced CustomVJPTraced Einsum RematTraced ascend_call ascend_reduction
-        call checkpoint closed_call custom_jvp_call custom_vjp_call eval_jaxpr jit remat2""",
+    Kind.CALL: """CustomJVPTraced CustomVJPTraced Einsum RematTraced ascend_call ascend_draw
+        ascend_reduction call checkpoint closed_call custom_jvp_call custom_vjp_call eval_jaxpr jit
+        remat2""",
     Kind.CONTROL: "Scan3 cond custom_linear_solve scan shard_map while",
     Kind.EXACT: """abs argmax argmin ceil eq eq_to floor ge gt is_finite le le_to lt lt_to ne
         nextafter reduce_precision rem round sign top_k""",

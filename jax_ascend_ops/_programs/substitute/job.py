@@ -53,6 +53,8 @@ class Job:
         """Under `stabilize`, a root, a variance or a select needs no function to be replaced."""
         if self.policy.stabilizes and eqn.primitive.name in _ALSO_STABILIZED.split():
             return any(map(is_float, eqn.outvars))
+        if name := policy.exact_rewrite(eqn):
+            return self.policy.allows(name) and not self.policy.only_reports
         return policy.is_inexact(eqn) or policy.operator_for(eqn) is not None
 
     def _opens(self, eqn: JaxprEqn) -> bool:

@@ -9,6 +9,7 @@ from jax_ascend_ops._programs.ir import rewriting, walking
 from jax_ascend_ops._programs.ir.program import Program
 from jax_ascend_ops._programs.substitute import saturation
 from jax_ascend_ops._programs.substitute.cpu.contraction import round_products
+from jax_ascend_ops._programs.substitute.cpu.draws import fuse_draws
 from jax_ascend_ops._programs.substitute.cpu.loops import cut_loops, flatten_short_rows, fuse_sums
 from jax_ascend_ops._programs.substitute.cpu.regions import defer_reductions
 from jax_ascend_ops._programs.substitute.job import Job, Pass
@@ -33,6 +34,7 @@ ON_A_CPU: tuple[Pass, ...] = (
     cut_loops,
     round_products,
     defer_reductions,
+    fuse_draws,
 )
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jax_ascend_ops import _operators, _table
 from jax_ascend_ops._core import calls, modes
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs.ir import kinds, notes, widening
+from jax_ascend_ops._programs.ir import kinds, notes, positions, widening
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_float, type_of
 from jax_ascend_ops._programs.substitute import readers, samplers
@@ -24,6 +24,8 @@ NOT_NAMED = "not named in `only`"
 # After a colon, these narrow a name in `only` to the calls that lead only into reductions, or to
 # the others.
 SUMMED, UNSUMMED = "summed", "unsummed"
+# The names in `only` for the rewrites that change no bit. The second covers `argmin` too.
+RANDOM, ARGMAX = "random", "argmax"
 
 
 def offered() -> dict[str, Operator]:
@@ -36,6 +38,18 @@ def operator_for(eqn: JaxprEqn) -> Operator | None:
     if not kinds.has(eqn, Kind.FUNCTION | Kind.OTHER_ELEMENTWISE) or not is_float(eqn.invars[0]):
         return None
     return next((op for op in _table.OPERATORS.values() if op.stands_for is eqn.primitive), None)
+
+
+def is_draw(eqn: JaxprEqn) -> bool:
+    """Whether it takes one stream of bits, in the usual order, from Threefry keys."""
+    if eqn.primitive is not primitives.random_bits_p or eqn.outvars[1:] or eqn.params.get("order"):
+        return False
+    return str(type_of(eqn.invars[0]).dtype) == "key<fry>"
+
+
+def exact_rewrite(eqn: JaxprEqn) -> str | None:
+    """The name of the rewrite that may speed this equation up on a CPU, and change no bit."""
+    return RANDOM if is_draw(eqn) else ARGMAX if positions.is_search(eqn) else None
 
 
 def is_inexact(eqn: JaxprEqn) -> bool:
@@ -70,7 +84,8 @@ class Policy:
             return cls(mode, None, bool(formulas))
         if not isinstance(only, Iterable):
             raise TypeError(f'only takes names, as in ("sin", "cos"), not {type(only).__name__}')
-        choices: dict[str, Any] = dict(sorted({**offered(), **(formulas or {})}.items()))
+        further = {RANDOM: None, ARGMAX: None, **(formulas or {})}
+        choices: dict[str, Any] = dict(sorted({**offered(), **further}.items()))
         names = []
         for given in [only] if isinstance(only, str) else only:
             name, colon, place = given.partition(":") if isinstance(given, str) else (given, "", "")

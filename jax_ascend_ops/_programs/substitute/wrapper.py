@@ -29,6 +29,7 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
         stays JAX's.
       only: The names of the operators to put in; by default, all that stand for a JAX primitive.
         "sin:summed" names the sines that lead only into reductions, and "sin:unsummed" the others.
+        "random" and "argmax" name the faster random draws and searches, which change no bit.
     """
     arguments.check_callable("substitute", fn)
     policy = Policy.checked(mode, only)

@@ -4,13 +4,17 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._programs.ir import kinds, notes, walking
+from jax_ascend_ops._programs.ir.program import shape_of
 from jax_ascend_ops._programs.stabilize import catalog
 from jax_ascend_ops._programs.stabilize.wrapper import stabilize
 from jax_ascend_ops._programs.substitute import policy
@@ -109,6 +113,10 @@ def _sites(program: Callable[[Any], Any], mode: Mode) -> Iterator[tuple[str, str
     A formula's place is "". A reproducible function must keep its bits, so its formulas stay.
     """
     plain = program(lambda fn: fn)
+    for eqn, enclosing, _ in walking.walk(plain.eqns if jax.default_backend() == "cpu" else ()):
+        if name := policy.exact_rewrite(eqn):
+            size = max(math.prod(shape_of(x)) for x in (*eqn.invars, *eqn.outvars))
+            yield name, UNSUMMED, size * _trips(enclosing)
     earlier = {id(note) for note, _ in notes.collected(plain)}
     wrappers: dict[str, Any] = {
         place: functools.partial(substitute, only=[f"{name}:{place}" for name in policy.offered()])
@@ -120,8 +128,12 @@ def _sites(program: Callable[[Any], Any], mode: Mode) -> Iterator[tuple[str, str
     for place, wrapper in wrappers.items():
         for note, enclosing in notes.collected(program(functools.partial(wrapper, mode=mode))):
             if not note.why_left and bool(note.formula) != bool(place) and id(note) not in earlier:
-                trips = (
-                    e.params.get("length", 1) if e.primitive.name != "while" else _WHILE_TRIPS
-                    for e in enclosing
-                )
-                yield str(note), place, note.size * math.prod(trips)
+                yield str(note), place, note.size * _trips(enclosing)
+
+
+def _trips(enclosing: Sequence[JaxprEqn]) -> int:
+    loops = (
+        _WHILE_TRIPS if e.primitive.name == "while" else e.params.get("length", 1)
+        for e in enclosing
+    )
+    return math.prod(loops)

@@ -5,6 +5,8 @@ import dataclasses
 from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.substitute.report import Substitutions
 
+_NOTICED = 1.1  # A trial that is so much better than the outcome needs an explanation.
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Tuning:
@@ -33,9 +35,17 @@ class Tuning:
             code: f"rejected, as {found}:" if isinstance(found, str) else f"{found:5.2f}"
             for code, found in self.trials.items()
         }
+        best = max((x for x in self.trials.values() if not isinstance(x, str)), default=1)
+        if self.gain <= 1:
+            gain = "The plain program is as fast as any that was tried."
+        if best > _NOTICED * self.gain:
+            gain += (
+                f"\nA trial below reads {best:.2f}, but that did not hold when it was timed again."
+                "\nTrials are short, so other work on the machine can distort them."
+            )
         return "\n".join(
             [
-                gain if self.gain > 1 else "The plain program is as fast as any that was tried.",
+                gain,
                 f"To make this choice with no search{outside}:\n    {self.code}",
                 f"\nWhat is replaced has our bounds:\n{calls}",
                 "\nTried:",

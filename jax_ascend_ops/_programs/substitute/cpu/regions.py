@@ -13,11 +13,11 @@ from typing import Any
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.ir import blocks, flattening, kinds
+from jax_ascend_ops._programs.ir import blocks, flattening, kinds, positions
 from jax_ascend_ops._programs.ir.composite import Composite, Target
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, variables
-from jax_ascend_ops._programs.substitute import readers
+from jax_ascend_ops._programs.substitute import policy, readers
 from jax_ascend_ops._programs.substitute.cpu import contraction, loops
 from jax_ascend_ops._programs.substitute.job import Job
 
@@ -32,14 +32,14 @@ class _Reduction(Composite):
             return jaxprs.evaluate(closed, operands)
         flat = flattening.flatten(closed, flattening.is_mere_call)
         guarded = contraction.round_products(flat)  # A derivative may have added a comparison.
-        if blocks.are_needed(flat):
+        if blocks.are_needed(flat) or any(map(positions.gains, flat.eqns)):
             closed = closed if guarded is flat else guarded.traced()
             return blocks.evaluate(flattening.flatten(closed, flattening.is_mere_call), operands)
         return jaxprs.evaluate(closed, operands) if guarded is flat else guarded(*operands)
 
 
 def defer_reductions(program: Program, job: Job) -> Program:
-    """Gives each reduction that runs a kernel a copy of the steps that lead to it.
+    """Gives each `argmax`, and each reduction that runs a kernel, a copy of the steps before it.
 
     The steps also stay where they stand. Only `checkify` and `jax_debug_nans` read those, and need
     them because they cannot see into a composite.
@@ -47,8 +47,13 @@ def defer_reductions(program: Program, job: Job) -> Program:
     Under `stabilize`, so does each reduction that shares a step with such a one. A stable logsumexp
     reduces its operand three times, and XLA would store it for the two that run no kernel.
     """
-    regions = list(_regions(program)) if loops.has_kernels(program) else []
-    running = [region for region in regions if any(map(loops.holds_kernel, region))]
+
+    def gains(eqn: JaxprEqn) -> bool:
+        searches = job.policy.allows(policy.ARGMAX) and positions.is_search(eqn)
+        return searches or loops.holds_kernel(eqn)
+
+    regions = list(_regions(program)) if any(map(gains, program.live)) else []
+    running = [region for region in regions if any(map(gains, region))]
     if job.policy.stabilizes:
         shared = {eqn for region in running for eqn in region}
         running = [region for region in regions if shared.intersection(region)]
