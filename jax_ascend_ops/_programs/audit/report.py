@@ -45,37 +45,34 @@ class Finding(NamedTuple):
 Finding.__module__ = "jax_ascend_ops"
 
 
-class ResultError:
+class ResultError(NamedTuple):
     """One result.
 
     Attributes:
       name: Its position and type.
       before: Its relative error in norm, or that of its worst wrong element if that is larger.
+      later: What `after` is, or a function that finds it.
       verdict: "sound", "wrong", "ill-conditioned" or "not judged".
     """
 
     name: str
     before: float
-    verdict: str
-    _after: float | Callable[[], float]
-
-    def __new__(cls, name: str, before: float, after: Any, verdict: str = SOUND) -> "ResultError":
-        new = super().__new__(cls)
-        new.name, new.before, new._after, new.verdict = name, before, after, verdict
-        return new
+    later: float | Callable[[], float]
+    verdict: str = ""
 
     @property
     def after(self) -> float:
         """The same error under `stabilize`. If nothing was found, that is run only now."""
-        if callable(self._after):
-            self._after = self._after()
-        return self._after
+        return self.later() if callable(self.later) else self.later
 
     def __reduce__(self) -> Any:
         return ResultError, (self.name, self.before, self.after, self.verdict)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ResultError) and self.__reduce__() == other.__reduce__()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -101,6 +98,17 @@ class Audit:
     results: list[ResultError]
     notes: list[str]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A stored report may be from before results had verdicts, and findings had remedies."""
+        findings = [Finding(*each) for each in state["findings"]]
+        findings = [f._replace(remedy=STABILIZE) if f.cured else f for f in findings]
+        least = min((f.error for f in findings), default=None)
+        results = [ResultError(*each) for each in state["results"]]
+        for i, each in enumerate(results):
+            is_wrong = least is not None and each.before >= least
+            results[i] = each._replace(verdict=each.verdict or (WRONG if is_wrong else SOUND))
+        vars(self).update(state, findings=findings, results=results)
+
     def assert_sound(self, *, allow_unjudged: bool = False) -> None:
         """Raises an AssertionError that shows this report, if a result is wrong or not judged."""
         if self.findings:
@@ -115,8 +123,7 @@ class Audit:
 
     def _lines(self) -> Iterator[str]:
         for finding in self.findings:
-            remedy = STABILIZE if finding.cured else finding.remedy
-            cure = f"cured by {remedy}" if remedy else "not cured"
+            cure = f"cured by {finding.remedy}" if finding.remedy else "not cured"
             where = Line(finding.file, finding.line)
             yield f"{where}  {finding.kind}  error {finding.error:.2g}  {cure}"
             source = linecache.getline(finding.file or "", finding.line or 0).strip()

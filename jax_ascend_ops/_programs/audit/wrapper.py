@@ -110,8 +110,6 @@ class _Auditor:
         results = [
             self._result(i, found) for i in range(len(self._run.actual)) if self._is_shown(i)
         ]
-        for each in results if findings else ():
-            each.after  # noqa: B018  # So that the report lets go of the arrays.
         unjudged = any(each.verdict == report.NOT_JUDGED for each in results)
         return Audit(findings, results, list(self._notes()) if unjudged or findings else [])
 
@@ -224,7 +222,7 @@ class _Auditor:
             return math.inf if lost.any() else judge.error(stable, wrong, ~unjudged)
 
         name = f"{index}: {self._closed.out_avals[index].str_short()}"
-        return ResultError(name, before, after, verdict)
+        return ResultError(name, before, after() if found else functools.cache(after), verdict)
 
     def _notes(self) -> Iterator[str]:
         run = self._run
