@@ -285,6 +285,7 @@ def sound_programs():
     yield "solved", lambda a: jnp.linalg.solve(a @ a.T + jnp.eye(20), a), normal(20, 20)
     yield "eigenvalues", lambda a: jnp.linalg.eigvalsh(a + a.T), normal(20, 20)
     yield "classes", lambda *xs: network(*xs).argmax(1), *layers("bfloat16")
+    yield "stored_in_16_bits", lambda w: jnp.exp(w) - 2.697, np.full((16, 16), 127 / 128, "f4")
     yield "adam", adam, *layers("bfloat16")
     yield "empty", lambda x: jnp.exp(x) - 1, normal(0, 3)
     yield "transformer", *(lambda fn, arguments: (fn, *arguments))(*programs.transformer(0.25))

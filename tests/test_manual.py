@@ -108,7 +108,7 @@ class PageTest(parameterized.TestCase):
         with open(ROOT / "tests" / "released_reports.pickle", "rb") as file:
             audit, tuning = reports = upgrading(file).load()
         self.assertEqual([audit.findings[0].kind, audit.results[0].before], ["NaN", 1])
-            self.assertIn("NaN", str(audit))
+        self.assertIn("NaN", str(audit))
         self.assertEqual([tuning.gain, tuning.calls.sites[0].line], [2, 3])
         self.assertEqual(pickle.loads(pickle.dumps(reports)), reports)
         for module, name in ("cann", "CannResult"), ("tally", "SweepResult"):

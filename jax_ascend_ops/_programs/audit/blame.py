@@ -166,7 +166,9 @@ class Trails:
         least = np.where(
             self.peak[trails] > tolerance / 2, tolerance / 8, min(self._unit, tolerance / 8)
         )
-        going = np.where((before > least) & ~tied, choice.operands, culprits.NOBODY)
+        # A sum that is right enough has swallowed whatever is wrong in its terms.
+        swallowed = kinds.has(eqn, Kind.SUM | Kind.BILINEAR) & (after < tolerance / 16)
+        going = np.where((before > least) & ~tied & ~swallowed, choice.operands, culprits.NOBODY)
         return {i: trails[going == i] for i in set(going.tolist()) - {culprits.NOBODY}}
 
     def _through_loop(self, site: Site, standing: Standing) -> Standing:

@@ -24,6 +24,7 @@ _LEAST, _MOST = 1e-150, 1e150  # These stand for what has underflowed or overflo
 # Odd multipliers with no pattern in their bits, from the fractions of square roots.
 _MIXERS = [np.uint32(int(n**0.5 % 1 * 2**32) | 1) for n in (2, 3)]
 _LITERALS = 16
+_MATRIX = 256  # Elements.
 # These have zeros or poles at ordinary operands.
 _HAS_ZEROS = Kind.ADDITION | Kind.LOGARITHM | Kind.PERIODIC | Kind.CANCELLING | Kind.POLE_AT_ONE
 _SCALING = Kind.MULTIPLICATION | Kind.FUNCTION | Kind.KERNEL
@@ -81,13 +82,18 @@ def _words(x: Array) -> Array:
 
 @jax.jit
 def on_input(noise: Noise, x: Array) -> Array:
-    """It is widened. Equal numbers move alike, and short ones do not move."""
+    """It is widened. Equal numbers move alike, and short ones do not move.
+
+    A matrix of weights may have been stored in 16 bits, so there a short number has only 3.
+    """
     if x.dtype.kind == "c":
         return lax.complex(on_input(noise, x.real), on_input(noise, x.imag))
     if x.dtype.itemsize == 1:
         return x.astype(np.float64)
     bits = lax.bitcast_convert_type(x, f"u{x.dtype.itemsize}")
-    short = bits & ((1 << (jnp.finfo(x.dtype).nmant + 1) // 2) - 1) == 0
+    digits = jnp.finfo(x.dtype).nmant + 1
+    zeros = digits - 3 if x.ndim > 1 and x.size >= _MATRIX else digits // 2
+    short = bits & ((1 << zeros) - 1) == 0
     shares = jnp.where(short, 0, _shares(_words(abs(x)), noise.seed))
     return x.astype(np.float64) * (1 + noise.jitter * shares)
 
