@@ -7,13 +7,15 @@ import time
 import jax
 
 import jax_ascend_ops as ops
-from benchmarks import formulas, timing, workloads
+from benchmarks import everyday, formulas, timing, workloads
 
 MODES = "high_precision", "high_performance"
 
 
 def cases():
     """A label, a plain function, and its arguments."""
+    for name, build in everyday.PROGRAMS.items():
+        yield name.replace("_", " "), *build()
     for name in workloads.NAMES.value:
         arguments, kinds = workloads.variants(name)
         for kind, functions in kinds.items():

@@ -1,5 +1,6 @@
 """A wrapped reduction stores no more than JAX's does, and gives the same result in blocks."""
 
+import contextlib
 from unittest import mock
 
 import jax
@@ -11,7 +12,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._programs.ir import blocks
+from jax_ascend_ops._programs.ir import blocks, stretches
 from tests import programs, support
 
 MIB = 2**20
@@ -80,6 +81,15 @@ OUTSIDE = {
 FORMS = OUTSIDE | {name: lambda wrap, fn=fn: wrap(fn) for name, fn in REDUCTIONS.items()}
 
 
+@contextlib.contextmanager
+def blocks_of(size, shortest_row):
+    with (
+        mock.patch.object(blocks, "BLOCK", size),
+        mock.patch.multiple(stretches, FEWEST_BLOCKS=1, SHORTEST_ROW=shortest_row),
+    ):
+        yield
+
+
 def temporaries(fn, n):
     program = jax.jit(fn).lower(support.shaped(n)).compile(programs.UNOPTIMIZED)
     return program.memory_analysis().temp_size_in_bytes
@@ -112,7 +122,7 @@ class MemoryTest(parameterized.TestCase):
     @parameterized.parameters(*FORMS)
     def test_blocks_give_the_same_result(self, name):
         x = np.random.default_rng(0).uniform(-1, 1, 61).astype(np.float32)
-        with mock.patch.multiple(blocks, LARGEST=190, BLOCK=130, SHORTEST_ROW=8):
+        with blocks_of(130, 8):
             lowered = jax.jit(FORMS[name](lambda f: ops.substitute(lambda *xs: f(*xs)))).lower(x)
         self.assertIn("stablehlo.while", lowered.as_text())
         got, expected = lowered.compile(programs.UNOPTIMIZED)(x), FORMS[name](jax.jit)(x)
@@ -133,7 +143,7 @@ class MemoryTest(parameterized.TestCase):
         def fn(x):
             return lax.reduce(jnp.exp(x), np.float32(500), lambda a, b: b + a, [0])
 
-        with mock.patch.multiple(blocks, LARGEST=16, BLOCK=8, SHORTEST_ROW=4):
+        with blocks_of(8, 4):
             self.assertEqual(jax.jit(ops.substitute(fn))(jnp.zeros(30)), 530)
 
     def test_blocks_round_a_narrow_count_and_a_narrow_total_once(self):
@@ -144,7 +154,7 @@ class MemoryTest(parameterized.TestCase):
             ]
 
         x = jnp.zeros(3001, jnp.bfloat16)
-        with mock.patch.multiple(blocks, LARGEST=400, BLOCK=301, SHORTEST_ROW=8):
+        with blocks_of(301, 8):
             got, _ = jax.jit(ops.substitute(fn))(x)
             total = jax.jit(ops.substitute(lambda x: jnp.exp(x) @ jnp.cosh(x)))(x[:1204])
         self.assertEqual(got, np.arange(0, 3001, 3).astype(jnp.bfloat16).astype(float).sum())

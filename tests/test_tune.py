@@ -127,6 +127,35 @@ class SearchTest(parameterized.TestCase):
             )
         self.assertFalse(any(choice.stabilizes for choice in compiled))
 
+    @absltest.skipUnless(support.ON_CPU, "only the CPU's compiler is steered")
+    def test_the_stretch_and_the_size_of_its_blocks_are_chosen(self):
+        def fn(x):
+            return (x @ x.T).max(1), abs(x @ x[:2300].T).sum(1)
+
+        def cost(choice):
+            size, rows = choice.blocks or (0, ())
+            return {0: 8, 2**20: 5, 2**18: 3}.get(size, 9) + (rows != (2300,)) * bool(size)
+
+        x = np.random.default_rng(0).normal(size=(2400, 2)).astype(np.float32)
+        with costing(cost):
+            code = ops.tune(fn, x).report.code
+        self.assertEqual(code, "jax.jit(ops.substitute(fn, only=[], blocks={2300: 262144}))")
+        self.assertEqual(eval(code).lower(x).as_text().count("stablehlo.while"), 1)
+
+    @absltest.skipUnless(support.ON_CPU, "only the CPU's compiler is steered")
+    def test_narrow_products_are_tried_in_float32(self):
+        with costing(lambda choice: 2 - choice.widen_products):
+            report = ops.tune(lambda x: x @ x.T, X.astype(jnp.bfloat16)).report
+        self.assertEqual(report.code, "jax.jit(ops.substitute(fn, only=[], widen_products=True))")
+
+    @absltest.skipUnless(support.ON_CPU, "only the CPU's compiler is steered")
+    def test_xlas_less_accurate_library_is_tried_only_in_the_fast_mode(self):
+        for mode in "high_precision", "high_performance":
+            with costing(lambda choice: 2 - choice.library + len(choice.only)):
+                tuned = ops.tune(jnp.sin, X, mode=mode)
+            self.assertEqual("ELTWISE" in tuned.report.code, mode == "high_performance")
+            programs.assert_close(tuned(X), np.sin(X), 1e-6)
+
     def test_no_budget_runs_nothing(self):
         with mock.patch.object(candidates.Candidates, "outcome") as outcome:
             self.assertEqual(ops.tune(model, X, budget=0).report.code, "jax.jit(model)")

@@ -72,11 +72,11 @@ def tabulated(kernel: Callable[[Array], Array], dtype: np.dtype) -> np.ndarray:
 
 def digest(table: np.ndarray) -> np.uint32:
     """A number that tells this table from every other."""
-    return np.uint32(zlib.crc32(table.astype("<u2").tobytes()))
+    return np.uint32(zlib.crc32(table.astype(f"<u{max(table.itemsize, 2)}").tobytes()))
 
 
-def looked_up(table: np.ndarray, platform: Platform, x: Array) -> Array:
-    """The entry for x.
+def looked_up(table: np.ndarray, platform: Platform, x: Array, dtype: Any = None) -> Array:
+    """The entry for x, which has x's type unless another is given.
 
     XLA compiles just one copy of loops whose printed text is identical, and that text leaves out a
     large constant, so it could confuse two tables. To make the loops differ, the index passes
@@ -88,4 +88,5 @@ def looked_up(table: np.ndarray, platform: Platform, x: Array) -> Array:
     # A CPU's vector gather reads 32-bit entries. Widening the table to those pays for float16,
     # where the entries that are usually read fill the cache.
     entries = table.astype(np.uint32) if x.dtype == np.float16 and platform == "cpu" else table
-    return bits.from_bits(compiler.look_up(jnp.asarray(entries), index).astype(word.dtype), x.dtype)
+    found = compiler.look_up(jnp.asarray(entries), index)
+    return bits.from_bits(found.astype(table.dtype), dtype or x.dtype)

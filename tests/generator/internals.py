@@ -4,7 +4,7 @@ import contextlib
 from unittest import mock
 
 from jax_ascend_ops._core import sums
-from jax_ascend_ops._programs.ir import blocks, positions
+from jax_ascend_ops._programs.ir import blocks, positions, stretches
 from jax_ascend_ops._programs.reproducible import dots
 from jax_ascend_ops._programs.stabilize import catalog
 from jax_ascend_ops._programs.substitute.cpu import draws, loops
@@ -19,7 +19,8 @@ for formula in catalog.FORMULAS:
 def lowered_thresholds():
     """Makes arrays of a few dozen elements take the paths of large ones."""
     with (
-        mock.patch.multiple(blocks, LARGEST=60, BLOCK=56, SHORTEST_ROW=8),
+        mock.patch.multiple(blocks, BLOCK=56),
+        mock.patch.multiple(stretches, FEWEST_BLOCKS=1, SHORTEST_ROW=8),
         mock.patch.multiple(positions, SHORTEST_ROW=3, SMALLEST=4),
         mock.patch.multiple(draws, SMALLEST=4),
         mock.patch.multiple(loops, SMALLEST_CUT=16),

@@ -93,6 +93,37 @@ REDUCTIONS = [
     "x.at[np.zeros(len(x), int)].add(a)",
     "x @ a.T",
 ]
+# These make a large array, and the next a small one of it, so that a stretch can run in blocks.
+EXPANSIONS = [*["x @ a.T", "F(x @ a.T * SCALE)", "x.T @ a"] * 2, "x[..., None] * a[..., None, :]"]
+ROW_STEPS = [
+    *["jax.nn.softmax(x, AXIS)", "x - REDUCE(x, AXIS, keepdims=True)", "F(x)", "x * x.T"],
+    *["x[..., ::-1]", "x[..., 1:]", "jnp.sort(x, SIDE)", "jnp.cumsum(x, SIDE)", "x.T"],
+    *["jnp.pad(x, [(0, SIDE), (1, 0)])", "jnp.split(x, [1], SIDE)[1]", "x.astype(DTYPE)"],
+]
+CONTRACTIONS = [
+    *AXIS_REDUCTIONS * 3,
+    *["x @ x[0]", "x @ a", "a @ x", "a.T @ x", "x[..., 0]", "lax.top_k(x, 2)[0]"],
+    "jnp.take_along_axis(x, np.arange(len(x))[:, None] % 3, 1)",
+    "x[np.arange(len(x)), np.arange(len(x)) % 3]",
+    "x.at[np.array([-1, LENGTH]), SIDE].get(mode='fill', fill_value=2)",
+    "jnp.argmax(x, AXIS).astype(x.dtype)",
+]
+# Chains of these are formulas of one argument, which in 16 bits may become tables.
+UNARY = [
+    *["F(x)", "F(SCALE * x)", "x * F(x)", "x + F(x) ** 2", "F(x) / x", "G(x, C)", "x * C + SCALE"],
+    *[
+        "jnp.where(x > C, F(x), x)",
+        "jnp.where(x > ZERO, jnp.sqrt(x), C)",
+        "jnp.sign(x) * F(abs(x))",
+    ],
+    *["F(x.astype(f32)).astype(x.dtype)", "x + C - C", "jax.nn.elu(x)", "jax.nn.relu(x)"],
+    *[
+        "x[::-1]",
+        "x.T",
+        "jnp.where(F(x) == C, x, F(x))",
+        "jnp.nan_to_num(F(x), posinf=1, neginf=1)",
+    ],
+]
 # `body` is a function of one array, which may close over others.
 NESTINGS = [
     "jax.jit(body)(x)",

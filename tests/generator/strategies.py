@@ -71,6 +71,22 @@ _SUMS = _Theme(
     twins=0,
     transformed=15,
 )
+_STRETCHES = _Theme(
+    ["substitute", "substitute", "stabilize"],
+    ["expansion", "row_step row_step -", "row_step nested - -", "contraction", "meeting - - -"],
+    dtypes="f32 f32 f32 f32 f16 bf16",
+    chains=2,
+    twins=40,
+    transformed=55,
+)
+_TABLES = _Theme(
+    [*_STABILIZING, "stabilize reproducible"],
+    ["pair - - -", "unary formula", "unary", "unary interrupted -", "meeting reduction nested - -"],
+    dtypes="f16 bf16",
+    chains=2,
+    twins=15,
+    transformed=55,
+)
 _MIXED = _Theme(
     _STABILIZING + _SUBSTITUTING + _REPRODUCING[3:],
     [_ANY] * 4,
@@ -79,7 +95,7 @@ _MIXED = _Theme(
     twins=20,
     transformed=45,
 )
-_THEMES = [_FORMULAS] * 4 + [_BLOCKS] * 3 + [_SUMS] * 2 + [_MIXED] * 2
+_THEMES = [_FORMULAS] * 4 + [_BLOCKS] * 3 + [_SUMS, _MIXED, _STRETCHES, _TABLES] * 2
 _TRANSFORMATIONS = ["grad({})", "grad({})", "grad({})", "jvp({})", "vmap({})"]
 _MOST_PARTS, _MOST_EQUATIONS, _MOST_ELEMENTS = 40, 400, 40_000
 # A program's choices are drawn in one piece. Drawn one by one, most of Hypothesis's examples would
@@ -197,6 +213,18 @@ class _Builder:
         table = self.pick([steps.AXIS_REDUCTIONS, steps.REDUCTIONS])
         return self.step(self.step(x, steps.FUNCTIONS), table)
 
+    def expansion(self, x):
+        return self.step(x, steps.EXPANSIONS)
+
+    def row_step(self, x):
+        return self.step(x, steps.ROW_STEPS)
+
+    def contraction(self, x):
+        return self.step(x, steps.CONTRACTIONS)
+
+    def unary(self, x):
+        return self.step(x, steps.UNARY)
+
     def wide_sum(self, x):
         return self.step(x, steps.WIDE_SUMS)
 
@@ -228,9 +256,15 @@ class _Builder:
         for name in names:
             has_mode = name in ("substitute", "stabilize") and self.chance(50)
             mode = f", mode={self.pick(support.MODES)!r}" if has_mode else ""
-            takes_wide = self.theme.wrappers is not _REPRODUCING and "inline" not in names
+            takes_wide = not {"inline", "reproducible"} & set(names)
             if name == "stabilize" and takes_wide and self.chance(15):
                 mode = ", wide=True"
+            if name in ("substitute", "stabilize"):
+                if self.theme is _STRETCHES or self.chance(15):
+                    mode += f", blocks={self.pick([12, 24, 60, 200])}" + ", only=[]" * self.chance(
+                        30
+                    )
+                mode += ", widen_products=True" * self.chance(15)
             layers.append(f"ops.{name}({{}}{mode})")
         for percent in self.theme.transformed, 10:
             if self.chance(percent):

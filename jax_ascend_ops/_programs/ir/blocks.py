@@ -1,154 +1,193 @@
-"""Runs a program's large reductions a block at a time, so that their terms are never stored."""
+"""Runs a program's stretches a block at a time, so that their large arrays are never stored."""
 
+import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from jax_ascend_ops._arithmetic import compiler
+from jax_ascend_ops._core import promotion
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._jax.jaxprs import Read
-from jax_ascend_ops._programs.ir import flattening, kinds, positions
+from jax_ascend_ops._programs.ir import flattening, kinds, positions, slices, stretches
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import (
-    Program,
-    is_real,
-    reduced_axes,
-    shape_of,
-    type_of,
-    variables,
-)
-from jax_ascend_ops._programs.ir.slices import Slicer
+from jax_ascend_ops._programs.ir.program import Program, shape_of, type_of, variables
+from jax_ascend_ops._programs.ir.rewriting import Macro
+from jax_ascend_ops._programs.ir.slices import Block, Cut
+from jax_ascend_ops._programs.ir.stretches import Sizes, Stretch, size_of
 
-# In elements: the largest array that may be stored, and the size of a block of a larger one.
-LARGEST, BLOCK = 2**22, 2**20
-SHORTEST_ROW = 1024  # A loop over shorter pieces of rows would spend its time starting them.
-
-# Takes the number of a first part and a number of parts, and gives results for just those.
-_Piece = Callable[[Any, int], Sequence[Any]]
+BLOCK = 2**20  # Elements, unless the user chooses.
+_MANY = 64  # The shares of more blocks than this are added up in float64.
 
 
-def are_needed(program: Program) -> bool:
-    sizes = [math.prod(shape_of(x)) for eqn in program.eqns for x in (*eqn.invars, *eqn.outvars)]
-    return all(isinstance(size, int) for size in sizes) and max(sizes, default=0) > LARGEST
+def are_possible(program: Program) -> bool:
+    atoms = (x for eqn in program.eqns for x in (*eqn.invars, *eqn.outvars))
+    return all(isinstance(size_of(x), int) for x in atoms)
 
 
-def evaluate(program: Program, arguments: Sequence[Any]) -> list[Any]:
-    """The results of a flat program with static shapes, which no transformation will follow."""
-    # Every large array is also written out whole, and XLA drops those that nothing reads.
-    slicer = Slicer(program, lambda var: var not in program.source or not _is_large(var))
-    steps: dict[JaxprEqn, jaxprs.Step] = {
-        eqn: functools.partial(_reduced, slicer, eqn)
-        for eqn in program.live
-        if reduced_axes(eqn) and _is_large(eqn.invars[0])
-    }
-    searches = (eqn for eqn in filter(positions.gains, program.live) if eqn not in steps)
-    steps |= {eqn: functools.partial(positions.in_two_passes, eqn) for eqn in searches}
-    return program.pruned()(*arguments, steps=steps)
+def with_loops(program: Program, sizes: Sizes, searches: bool) -> Program:
+    """A flat program that no transformation will follow, with one equation for each stretch.
 
-
-def _is_large(var: jaxprs.Atom) -> bool:
-    return math.prod(shape_of(var)) > LARGEST
-
-
-def _reduced(slicer: Slicer, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
-    """Runs a reduction in blocks.
-
-    It cuts along an axis that the reduction keeps if it can, and otherwise along a reduced one.
+    With `searches`, each `argmax` and `argmin` that gains by it runs in two passes. If nothing
+    changes, the result is the same object.
     """
-    terms = [x for x in eqn.invars if shape_of(x)]
-    shape, reduced = shape_of(terms[0]), reduced_axes(eqn) or ()
-    for axis in sorted(range(len(shape)), key=reduced.__contains__):
-        parts = math.gcd(*(slicer.most_parts(x, axis) for x in terms))
-        count = max(BLOCK * parts // math.prod(shape), 1)
-        if axis == len(shape) - 1:
-            count = max(count, SHORTEST_ROW * parts // shape[axis])
-        if count < parts and not (axis in reduced and _starts_only_once(eqn)):
-            break
-    else:
-        return jaxprs.as_written(eqn, read)
-    initial, result = [read(x) for x in eqn.invars[len(terms) :]], type_of(eqn.outvars[0])
-    finds_place = eqn.primitive in (lax.argmax_p, lax.argmin_p) and axis in reduced
-    # The blocks' own totals must not be rounded to a narrow type.
-    rounds = kinds.has(eqn, Kind.SUM | Kind.PRODUCT | Kind.BILINEAR) and is_real(eqn.outvars[0])
-    widens = rounds and axis in reduced and result.dtype.itemsize < 4
-    own = eqn.replace(params=eqn.params | {"preferred_element_type": None})
 
-    def piece(first: Any, count: int) -> Sequence[Any]:
-        def whole(first: Any) -> Sequence[Any]:
-            block = slicer(read, terms, axis, parts, first, count)
-            if widens:
-                wide = [x.astype(np.float32) for x in block]
-                return jaxprs.bind(own if block[1:] else eqn, wide)
-            results = jaxprs.bind(eqn, [*block, *initial])
-            if not finds_place:
-                return results
-            extreme = jnp.max if eqn.primitive is lax.argmax_p else jnp.min
-            offset = (first * (shape[axis] // parts)).astype(results[0].dtype)
-            return [extreme(block[0], axis), results[0] + offset]
+    def equation(unit: JaxprEqn | Stretch) -> JaxprEqn:
+        if isinstance(unit, Stretch):
+            loop = Macro("ascend_blocks", functools.partial(_run, unit, searches))
+            like = next(iter(unit.own))
+            return like.replace(primitive=loop, invars=unit.inputs, outvars=unit.results, params={})
+        if searches and positions.gains(unit):
+            search = functools.partial(positions.in_two_passes, unit)
+            return unit.replace(primitive=Macro("ascend_search", search), params={})
+        return unit
 
-        closed = jax.make_jaxpr(whole)(first)  # A block may still be large.
-        return evaluate(flattening.flatten(closed, flattening.is_mere_call), [first])
-
-    with jax.enable_x64(jax.enable_x64.value or shape[axis] > np.iinfo(np.int32).max):
-        if axis not in reduced:
-            return _joined(piece, parts, count, axis - sum(i < axis for i in reduced))
-        stacked = _stacked(piece, parts, count)
-    if eqn.primitive is lax.dot_general_p:
-        return [lax.reduce_sum(stacked[0], [0]).astype(result.dtype)]
-    axes = {key: (0,) for key in ("axes", "dimensions") if key in eqn.params}
-    along_first = eqn.replace(params=eqn.params | axes)
-    if finds_place:
-        (best,) = jaxprs.bind(along_first, stacked[:1])
-        return [jnp.take_along_axis(stacked[1], best[None], 0)[0]]
-    totals = jaxprs.bind(along_first, [*stacked, *initial])
-    return [totals[0].astype(result.dtype)] if widens else totals
+    units = stretches.schedule(program, sizes, searches) if are_possible(program) else program.live
+    eqns = list(map(equation, units))
+    return program if eqns == program.live else program.having(eqns)
 
 
-def _starts_only_once(eqn: JaxprEqn) -> bool:
-    """Whether it is `lax.reduce` with initial values that must not be applied for each block."""
-    initial = [x for x in eqn.invars if not shape_of(x)]
-    if not initial or variables(initial):
-        return bool(initial)
-    values = [np.asarray(cast(Literal, x).val, type_of(x).dtype) for x in initial]
-    with jax.core.eval_context():
-        twice = jaxprs.evaluate(eqn.params["jaxpr"], values * 2)
-        return not all(map(np.array_equal, twice, values))
+def _run(stretch: Stretch, searches: bool, *operands: Any) -> list[Array]:
+    """The loop. Its last block overlaps the one before, unless that would count a share twice."""
+    whole = dict(zip(stretch.inputs, operands, strict=True))
+    parts, count = stretch.parts, min(stretch.count, stretch.parts)
+    outputs = {e: c for e, c in stretch.own.items() if set(e.outvars) & set(stretch.results)}
+    overlaps = all(cut.result is not None for cut in outputs.values())
+    lengths = (n for eqn, _ in stretch.steps for x in eqn.invars + eqn.outvars for n in shape_of(x))
+    index = np.int64 if max(lengths) > np.iinfo(np.int32).max else np.int32
+    blocks = -(-parts // count)
+    collectors = [_collector(eqn, cut, blocks) for eqn, cut in outputs.items()]
+
+    @functools.cache
+    def body(count: int) -> Any:
+        def traced(first: Array) -> list[Sequence[Any]]:
+            found = _on_block(stretch, whole, Block(parts, first, count))
+            return [found[step] for step in outputs.items()]
+
+        closed, shapes = jax.make_jaxpr(traced, return_shape=True)(index(0))
+        flat = flattening.flatten(closed, flattening.is_mere_call).pruned()
+        # A block may still be large.
+        program = with_loops(flat, lambda _: stretch.size, searches)
+        return lambda first: jax.tree.structure(shapes).unflatten(program(first))
+
+    def step(count: int, states: list[Any], first: Array) -> tuple[list[Any], None]:
+        block = Block(parts, first, count)
+        triples = zip(collectors, states, body(count)(first), strict=True)
+        return [each.add(state, ys, block) for each, state, ys in triples], None
+
+    with jax.enable_x64(
+        jax.enable_x64.value or index is np.int64 or (blocks > _MANY and not overlaps)
+    ):
+        firsts = jnp.arange(0, parts if overlaps else parts - count + 1, count, dtype=index)
+        example = body(count)(firsts[0])  # Read only for its types, so never computed.
+        states = [each.start(ys) for each, ys in zip(collectors, example, strict=True)]
+        firsts = jnp.minimum(firsts, index(parts - count))
+        states, _ = lax.scan(functools.partial(step, count), states, firsts)
+        if not overlaps and (tail := parts % count):
+            states, _ = step(tail, states, jnp.asarray(index(parts - tail)))
+        found: dict[Var, Array] = {}
+        for eqn, state in zip(outputs, states, strict=True):
+            found |= zip(eqn.outvars, state[-len(eqn.outvars) :], strict=True)
+        return [_as_type(found[var], type_of(var)) for var in stretch.results]
 
 
-def _stacked(piece: _Piece, parts: int, count: int) -> list[Any]:
-    """Each block's results, along a new first axis."""
-    whole = parts - parts % count
-    results = lax.map(lambda first: piece(first, count), jnp.arange(0, whole, count))
-    if whole == parts:
-        return results
-    last = piece(jnp.asarray(whole), parts - whole)
-    return [jnp.concatenate([ys, y[None]]) for ys, y in zip(results, last, strict=True)]
+def _as_type(y: Array, wanted: Any) -> Array:
+    y = y if y.dtype == wanted.dtype else y.astype(wanted.dtype)
+    return promotion.weakened(y) if wanted.weak_type else y
 
 
-def _joined(piece: _Piece, parts: int, count: int, axis: int) -> list[Any]:
-    """The blocks' results, end to end along `axis`. The last block overlaps the one before."""
-    firsts = jnp.minimum(jnp.arange(0, parts, count), parts - count)
-    one = jax.make_jaxpr(lambda first: piece(first, count))(firsts[0])
+def _on_block(
+    stretch: Stretch, whole: dict[Var, Any], block: Block
+) -> dict[stretches.Step, Sequence[Any]]:
+    """Each step's results, on one block."""
+    made: dict[tuple[Var, int | None], Any] = {}
 
-    def step(results: list[Any], first: Any) -> tuple[list[Any], None]:
+    def step(eqn: JaxprEqn, cut: Cut, read: jaxprs.Read) -> Sequence[Any]:
+        operands = []
+        for x, axis in stretches.operands_of((eqn, cut)):
+            if isinstance(x, Var) and (x, axis) in made:
+                operands.append(made[x, axis])
+            else:
+                operands.append(read(x) if axis is None else block.of(read(x), axis))
+        run = slices.across if cut.result is None else slices.along
+        found[eqn, cut] = run(eqn, cut, block, operands)
+        return found[eqn, cut][-len(eqn.outvars) :]
+
+    found: dict[stretches.Step, Sequence[Any]] = {}
+    for eqn, cut in stretch.steps:
+        values = {var: whole[var] for var in variables(eqn.invars) if var in whole}
+        read = jaxprs.run([eqn], values, {eqn: functools.partial(step, eqn, cut)})
+        made |= {(var, cut.result): read(var) for var in eqn.outvars if cut.result is not None}
+    return found
+
+
+@dataclasses.dataclass
+class _Joined:
+    """Puts the blocks of a step's results end to end. A collector's state is a list of arrays."""
+
+    eqn: JaxprEqn
+    axis: int
+
+    def start(self, example: Sequence[Array]) -> list[Array]:
+        def blank(y: Array, var: Var) -> Array:
+            # To update part of a bfloat16 array, XLA would convert all of it and back.
+            narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
+            return compiler.blank_for(y, shape_of(var), np.float32 if narrow else y.dtype)
+
+        return list(map(blank, example, self.eqn.outvars))
+
+    def add(self, state: Sequence[Array], ys: Sequence[Array], block: Block) -> list[Array]:
         return [
-            compiler.updated(result, y.astype(result.dtype), first * (y.shape[axis] // count), axis)
-            for result, y in zip(results, jaxprs.evaluate(one, [first]), strict=True)
-        ], None
+            compiler.updated(x, y.astype(x.dtype), block.start(x.shape[self.axis]), self.axis)
+            for x, y in zip(state, ys, strict=True)
+        ]
 
-    def blank(y: Any) -> Any:
-        shape = (*y.shape[:axis], y.shape[axis] // count * parts, *y.shape[axis + 1 :])
-        # To update part of a bfloat16 array, XLA would convert all of it and back.
-        narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
-        return compiler.blank_for(y, shape, np.float32 if narrow else y.dtype)
 
-    example = jaxprs.evaluate(one, [firsts[0]])  # Read only for its types, so never computed.
-    results, _ = lax.scan(step, list(map(blank, example)), firsts)
-    return [result.astype(y.dtype) for result, y in zip(results, example, strict=True)]
+@dataclasses.dataclass
+class _Added:
+    """Adds up the blocks' shares in a sum."""
+
+    widens: bool
+
+    def start(self, example: Sequence[Array]) -> list[Array]:
+        (y,) = example
+        wide = self.widens and y.dtype == np.float32
+        return [compiler.blank_for(y, y.shape, np.float64 if wide else y.dtype)]
+
+    def add(self, state: Sequence[Array], ys: Sequence[Array], _: Block) -> list[Array]:
+        return [state[0] + ys[0].astype(state[0].dtype)]
+
+
+@dataclasses.dataclass
+class _Folded:
+    """Combines each block's share with what the earlier ones gave, by the step itself."""
+
+    eqn: JaxprEqn
+
+    def start(self, example: Sequence[Array]) -> list[Array]:
+        return [compiler.blank_for(y, y.shape) for y in example]
+
+    def add(self, state: Sequence[Array], ys: Sequence[Array], block: Block) -> list[Array]:
+        eqn, pairs = self.eqn, list(zip(state, ys, strict=True))
+        if eqn.primitive is lax.gather_p:
+            return [jnp.where(ys[0], y, x) for x, y in pairs]
+        axes = {key: (0,) for key in ("axes", "dimensions") if key in eqn.params}
+        along_first, stacked = eqn.replace(params=eqn.params | axes), list(map(jnp.stack, pairs))
+        if eqn.primitive in (lax.argmax_p, lax.argmin_p):
+            is_new = jaxprs.bind(along_first, stacked[:1])[0] == 1
+            found: Sequence[Array] = [jnp.where(is_new, y, x) for x, y in pairs]
+        else:
+            initial = [cast(Literal, x).val for x in eqn.invars[len(ys) :]]
+            found = jaxprs.bind(along_first, [*stacked, *initial])
+        return [jnp.where(block.first == 0, y, z) for y, z in zip(ys, found, strict=True)]
+
+
+def _collector(eqn: JaxprEqn, cut: Cut, blocks: int) -> _Joined | _Added | _Folded:
+    if cut.result is not None:
+        return _Joined(eqn, cut.result)
+    return _Added(blocks > _MANY) if kinds.has(eqn, Kind.SUM | Kind.BILINEAR) else _Folded(eqn)

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_ascend_ops._jax.jaxprs import Read
 from jax_ascend_ops._programs.ir.program import shape_of, type_of
 
 # In elements. Below these, XLA's own loop is as fast.
@@ -33,14 +32,14 @@ def gains(eqn: JaxprEqn) -> bool:
     return size >= SMALLEST and (inner == 1 or inner >= SHORTEST_ROW // 4)
 
 
-def in_two_passes(eqn: JaxprEqn, read: Read) -> Sequence[Array]:
+def in_two_passes(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
     """As in JAX, the first NaN wins, and otherwise the first of equal elements.
 
     A NaN is looked for apart, since XLA's maximum may drop one.
     """
     (axis,) = eqn.params["axes"]
     # Both passes must read the same roundings.
-    x = lax.optimization_barrier(read(eqn.invars[0])).astype(np.float32)
+    x = lax.optimization_barrier(x).astype(np.float32)
     extreme = (lax.reduce_max if eqn.primitive is lax.argmax_p else lax.reduce_min)(x, [axis])
     count, places = np.float32(x.shape[axis]), lax.broadcasted_iota(np.float32, x.shape, axis)
     found = jnp.where(x == lax.expand_dims(extreme, [axis]), places, count)

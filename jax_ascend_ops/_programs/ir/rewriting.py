@@ -120,20 +120,20 @@ class Descent:
       rewrite: Takes a jaxpr and, as `flatten` does, a caller. Gives a function of its inputs.
       examines: Whether the rewrite has anything to do with an equation itself.
       enters: Whether it may look inside an equation.
-      rules: Whether derivative rules are rewritten too.
+      rules: If given, the rewrite for derivative rules.
       retyped: If given, every body is rewritten. It gives the type of each of its new inputs.
     """
 
     rewrite: Callable[[Any, Any], Callable[..., list[Any]]]
     examines: Test
     enters: Test
-    rules: bool = False
+    rules: Callable[[Any, Any], Callable[..., list[Any]]] | None = None
     retyped: Callable[[Any], Any] | None = None
 
     def reaches(self, eqn: JaxprEqn) -> bool:
         """Whether the rewrite has anything to do with this equation, or with one inside it."""
         return walking.holds(
-            eqn, lambda e: self.examines(e) or (self.rules and has_rules(e)), self.enters
+            eqn, lambda e: self.examines(e) or (bool(self.rules) and has_rules(e)), self.enters
         )
 
     def steps(self, program: Program) -> dict[JaxprEqn, Step]:
@@ -193,17 +193,20 @@ class Descent:
         params = {name: self._parameter(eqn, value) for name, value in primitive.params.items()}
         if traced := params.get("traced"):
             args, kwargs = traced.in_avals
-            params["traced"] = jax.jit(self._function(traced)).trace(*args, **kwargs)
-        for name in _UPGRADED[type(primitive).__name__] * self.rules:
-            params[name] = self._function(params[name])
+            params["traced"] = jax.jit(self._function(self.rewrite, traced)).trace(*args, **kwargs)
+        for name in _UPGRADED[type(primitive).__name__] * bool(self.rules):
+            params[name] = self._function(self.rules, params[name])
         rewritten = copy.copy(primitive)
         vars(rewritten).update(params, params=params)
         return rewritten
 
     def _rule(self, rule: linear_util.WrappedFun) -> linear_util.WrappedFun:
-        return linear_util.wrap_init(self._function(rule.call_wrapped), debug_info=rule.debug_info)
+        return linear_util.wrap_init(
+            self._function(self.rules, rule.call_wrapped), debug_info=rule.debug_info
+        )
 
-    def _function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+    @staticmethod
+    def _function(rewrite: Any, fn: Callable[..., Any]) -> Callable[..., Any]:
         def rewritten(*args: Any, **kwargs: Any) -> Any:
             call, arrays = tracing.split((args, kwargs))
 
@@ -212,6 +215,6 @@ class Descent:
                 return fn(*args, **kwargs)
 
             closed, result = tracing.trace(of_arrays, arrays, tracing.name_of(fn))
-            return result.filled(self.rewrite(closed, None)(*arrays))
+            return result.filled(rewrite(closed, None)(*arrays))
 
         return rewritten

@@ -13,7 +13,8 @@ from jax_ascend_ops._jax import jaxprs
 
 _JAX, _PACKAGE = pathlib.Path(jax.__file__).parent, pathlib.Path(__file__).parents[2]
 _FRAMEWORK = f"{_JAX}{os.sep}", f"{_PACKAGE}{os.sep}"
-_BUILT_IN = f"{_JAX}{os.sep}", f"{_PACKAGE / '_core'}{os.sep}"
+_CORE = f"{_PACKAGE / '_core'}{os.sep}"
+_BUILT_IN = f"{_JAX}{os.sep}", _CORE
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -56,6 +57,11 @@ def is_built_in(body: Any) -> bool:
     """
     file = str(jaxprs.opened(body).debug_info.func_filename)
     return file.startswith(_BUILT_IN) and "control_flow" not in file
+
+
+def is_ours(body: Any) -> bool:
+    """Whether it is an operator of ours, or a helper of one."""
+    return str(jaxprs.opened(body).debug_info.func_filename).startswith(_CORE)
 
 
 def caller_of(eqn: JaxprEqn, body: Any) -> Any:

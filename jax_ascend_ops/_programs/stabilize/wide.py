@@ -31,6 +31,7 @@ from jax_ascend_ops._programs.substitute.policy import Policy
 
 @dataclasses.dataclass(frozen=True)
 class _Wide(Composite):
+    blocks: Any = ()
     name = "ascend_wide"
     recomputes = True
     needs_x64 = True
@@ -42,7 +43,8 @@ class _Wide(Composite):
         narrow = tracing.jaxpr_of(with_jaxs_functions(closed), closed.in_avals)
         wide = tracing.jaxpr_of(widening.program(narrow), map(jax.typeof, arrays))
         steering = pipeline.ON_A_CPU if target.is_one_cpu else ()
-        results = Job(Policy(only=frozenset()), (pipeline.enter_bodies, *steering))(wide)(*arrays)
+        policy = Policy(only=frozenset(), blocks=self.blocks)
+        results = Job(policy, (pipeline.enter_bodies, *steering))(wide)(*arrays)
         return list(map(_rounded, results, closed.out_avals))
 
 
@@ -52,7 +54,7 @@ def keep_for_widening(program: Program, job: Job) -> Program:
         return program
     if any(isinstance(x.aval, jax.ref.AbstractRef) for x in (*program.inputs, *program.consts)):
         raise ValueError("wide=True cannot take a jax.Ref; pass its value, and return the new one")
-    eqn = _Wide().equation(program.with_consts_as_inputs())
+    eqn = _Wide(blocks=job.policy.blocks).equation(program.with_consts_as_inputs())
     return Program(program.inputs, [eqn], eqn.outvars, program.consts)
 
 

@@ -8,7 +8,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._programs.ir import flattening, kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program, is_float
+from jax_ascend_ops._programs.ir.program import Program, is_float, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
 from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.substitute.policy import Policy
@@ -47,12 +47,20 @@ class Job:
     def descent(self, use: Use, *eqn: JaxprEqn) -> Descent:
         """The same job, for the bodies of an equation whose results have this use."""
         job = dataclasses.replace(self, use=use, enclosing=self.enclosing + eqn)
-        return Descent(job, self._examines, lambda eqn: not self.policy.why_closed(eqn), rules=True)
+        # In a rule, a stretch would tie values to tangents, which a gradient has to take apart.
+        rules = dataclasses.replace(job, policy=dataclasses.replace(self.policy, blocks=()))
+        return Descent(job, self._examines, lambda eqn: not self.policy.why_closed(eqn), rules)
 
     def _examines(self, eqn: JaxprEqn) -> bool:
         """Under `stabilize`, a root, a variance or a select needs no function to be replaced."""
         if self.policy.stabilizes and eqn.primitive.name in _ALSO_STABILIZED.split():
             return any(map(is_float, eqn.outvars))
+        if self.policy.stabilizes and kinds.has(eqn, Kind.MULTIPLICATION):  # It may get a table.
+            return type_of(eqn.outvars[0]).dtype.itemsize == 2
+        if self.policy.blocks and kinds.has(eqn, Kind.REDUCTION | Kind.BILINEAR):
+            return True
+        if self.policy.widens_products and policy.is_narrow_product(eqn):
+            return True
         if name := policy.exact_rewrite(eqn):
             return self.policy.allows(name) and not self.policy.only_reports
         return policy.is_inexact(eqn) or policy.operator_for(eqn) is not None

@@ -11,7 +11,8 @@ from jax_ascend_ops._programs.substitute import saturation
 from jax_ascend_ops._programs.substitute.cpu.contraction import round_products
 from jax_ascend_ops._programs.substitute.cpu.draws import fuse_draws
 from jax_ascend_ops._programs.substitute.cpu.loops import cut_loops, flatten_short_rows, fuse_sums
-from jax_ascend_ops._programs.substitute.cpu.regions import defer_reductions
+from jax_ascend_ops._programs.substitute.cpu.products import widen_products
+from jax_ascend_ops._programs.substitute.cpu.regions import defer_reductions, defer_stretches
 from jax_ascend_ops._programs.substitute.job import Job, Pass
 from jax_ascend_ops._programs.substitute.operators import choose_operators
 from jax_ascend_ops._programs.substitute.sharing import share_operands
@@ -29,10 +30,12 @@ def enter_bodies(program: Program, job: Job) -> Program:
 
 ANYWHERE: tuple[Pass, ...] = (choose_operators, enter_bodies, share_operands)
 ON_A_CPU: tuple[Pass, ...] = (
+    widen_products,
     flatten_short_rows,
     fuse_sums,
     cut_loops,
     round_products,
+    defer_stretches,
     defer_reductions,
     fuse_draws,
 )

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
+import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,7 +18,7 @@ from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
 from jax_ascend_ops._programs.ir import kinds, notes, positions, widening
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program, is_float, type_of
+from jax_ascend_ops._programs.ir.program import Program, is_float, is_real, type_of
 from jax_ascend_ops._programs.substitute import readers, samplers
 
 REPRODUCIBLE = "ascend_reproducible"
@@ -26,6 +28,8 @@ NOT_NAMED = "not named in `only`"
 SUMMED, UNSUMMED = "summed", "unsummed"
 # The names in `only` for the rewrites that change no bit. The second covers `argmin` too.
 RANDOM, ARGMAX = "random", "argmax"
+
+Blocks = int | Mapping[int, int] | None
 
 
 def offered() -> dict[str, Operator]:
@@ -52,6 +56,15 @@ def exact_rewrite(eqn: JaxprEqn) -> str | None:
     return RANDOM if is_draw(eqn) else ARGMAX if positions.is_search(eqn) else None
 
 
+def is_narrow_product(eqn: JaxprEqn) -> bool:
+    """Whether it multiplies matrices of 16-bit floats, by no algorithm that the user has named."""
+    if eqn.primitive is not lax.dot_general_p or not is_real(eqn.outvars[0]):
+        return False
+    narrow = all(is_real(x) and type_of(x).dtype.itemsize == 2 for x in eqn.invars)
+    plain = isinstance(eqn.params["precision"], tuple | None)
+    return narrow and plain and type_of(eqn.outvars[0]).dtype.itemsize <= 4
+
+
 def is_inexact(eqn: JaxprEqn) -> bool:
     """Whether JAX approximates it."""
     name = eqn.primitive.name
@@ -65,7 +78,8 @@ class Policy:
     """A mode, and the names of the operators that may be used, which are all if `only` is None.
 
     If it `stabilizes`, whole formulas are replaced too. If it `only_reports`, it leaves alone what
-    another wrapper has decided. If it is `wide`, the program is to run in float64.
+    another wrapper has decided. If it is `wide`, the program is to run in float64. `blocks` is
+    the size for every stretch, or pairs of the length of a stretch's rows and its size.
     """
 
     mode: Mode = modes.DEFAULT_MODE
@@ -73,6 +87,8 @@ class Policy:
     stabilizes: bool = False
     only_reports: bool = False
     wide: bool = False
+    blocks: int | tuple[tuple[int, int], ...] = ()
+    widens_products: bool = False
 
     @classmethod
     def checked(
@@ -94,6 +110,25 @@ class Policy:
                 raise ValueError(f'unknown place in {given!r}; choose "{SUMMED}" or "{UNSUMMED}"')
             names += [name + colon + place, *(op.name for op in _variants(name))]
         return cls(mode, frozenset(names), bool(formulas))
+
+    def steering(self, blocks: Blocks, widen_products: bool) -> "Policy":
+        """The same, with the options that only steer a CPU."""
+        if not isinstance(widen_products, bool):
+            raise TypeError(f"widen_products must be True or False, not {widen_products!r}")
+        pairs = () if blocks is None else blocks.items() if isinstance(blocks, Mapping) else None
+        for n in [blocks] if pairs is None else itertools.chain(*pairs):
+            if isinstance(n, bool) or not isinstance(n, numbers.Integral) or int(n) < 1:
+                raise ValueError(
+                    "blocks takes a positive number of elements, as in 2**20, or one for each "
+                    f"length of rows, as in {{4096: 2**20}}, not {blocks!r}"
+                )
+        sizes = cast(int, blocks) if pairs is None else tuple(sorted(pairs))
+        return dataclasses.replace(self, blocks=sizes, widens_products=widen_products)
+
+    def block_size(self, row: int) -> int | None:
+        """The elements in a block, for a stretch whose rows have this length."""
+        size = dict(self.blocks).get(row) if isinstance(self.blocks, tuple) else self.blocks
+        return size and int(size)
 
     def allows(self, name: str) -> bool:
         return self.only is None or name in self.only

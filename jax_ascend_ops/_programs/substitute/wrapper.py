@@ -7,13 +7,20 @@ from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._programs.calling import arguments, wrapping
 from jax_ascend_ops._programs.substitute import pipeline, report
 from jax_ascend_ops._programs.substitute.job import Job
-from jax_ascend_ops._programs.substitute.policy import Policy
+from jax_ascend_ops._programs.substitute.policy import Blocks, Policy
 from jax_ascend_ops._programs.substitute.report import Substitutions
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None = None) -> _F:
+def substitute(
+    fn: _F,
+    *,
+    mode: Mode = DEFAULT_MODE,
+    only: Iterable[str] | None = None,
+    blocks: Blocks = None,
+    widen_products: bool = False,
+) -> _F:
     """`fn` with our operators in place of JAX's, in the libraries that it calls too.
 
     It is a transformation like `jax.grad`: `fn` is traced at each call, so put `jax.jit` outside.
@@ -30,9 +37,13 @@ def substitute(fn: _F, *, mode: Mode = DEFAULT_MODE, only: Iterable[str] | None 
       only: The names of the operators to put in; by default, all that stand for a JAX primitive.
         "sin:summed" names the sines that lead only into reductions, and "sin:unsummed" the others.
         "random" and "argmax" name the faster random draws and searches, which change no bit.
+      blocks: On one CPU device, runs the stretches of the program that treat rows independently in
+        blocks of about so many elements. A mapping gives a size for each length of rows, and leaves
+        other stretches whole. `tune` finds what pays.
+      widen_products: On a CPU, multiplies matrices of 16-bit floats in float32.
     """
     arguments.check_callable("substitute", fn)
-    policy = Policy.checked(mode, only)
+    policy = Policy.checked(mode, only).steering(blocks, widen_products)
     return cast(_F, wrapping.transformed(fn, lambda: Job(policy, pipeline.passes())))
 
 

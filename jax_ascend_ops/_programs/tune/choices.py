@@ -13,50 +13,80 @@ from jax.extend.core import JaxprEqn
 from jax_ascend_ops import _table
 from jax_ascend_ops._arithmetic.compiler import WIDE_VECTORS
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
-from jax_ascend_ops._programs.ir import kinds, notes, walking
-from jax_ascend_ops._programs.ir.program import shape_of
-from jax_ascend_ops._programs.stabilize import catalog
+from jax_ascend_ops._programs.ir import flattening, kinds, notes, stretches, walking
+from jax_ascend_ops._programs.ir.kinds import Kind
+from jax_ascend_ops._programs.ir.program import Test, shape_of
+from jax_ascend_ops._programs.stabilize import catalog, tabulation
 from jax_ascend_ops._programs.stabilize.wrapper import stabilize
 from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.substitute.policy import SUMMED, UNSUMMED
 from jax_ascend_ops._programs.substitute.wrapper import substitute
 
 _WHILE_TRIPS = 10  # A guess, which only decides what is tried first.
+# What XLA gives to its CPU library: elementwise steps, and all that it does by default.
+_KINDS = "ELTWISE", "INDIVIDUAL_DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE"
+LIBRARY = {
+    "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{x}" for x in _KINDS)
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """One way to compile a program. With nothing in `only`, it is the plain program."""
+    """One way to compile a program. By default it is the plain program.
+
+    Attributes:
+      blocks: The size of a block, and the lengths of the rows of the stretches that get it. With
+        no lengths, all do.
+      wide: Whether vectors have 512 bits.
+      library: Whether XLA gives elementwise steps to its library.
+    """
 
     mode: Mode
     only: frozenset[str] = frozenset()
     stabilizes: bool = False
+    blocks: tuple[int, tuple[int, ...]] | None = None
+    widen_products: bool = False
     wide: bool = False
+    library: bool = False
 
     def changed(self, **fields: Any) -> "Choice":
         choice = dataclasses.replace(self, **fields)
-        return choice if choice.only else Choice(self.mode, wide=choice.wide)
+        return choice if choice.only else dataclasses.replace(choice, stabilizes=False)
+
+    @property
+    def rewrites(self) -> bool:
+        return bool(self.only or self.blocks or self.widen_products)
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those for `jax.jit`. The user's own compiler options prevail."""
-        own = WIDE_VECTORS | given.get("compiler_options", {})
-        return {**given, "compiler_options": own} if self.wide else dict(given)
+        own = (WIDE_VECTORS if self.wide else {}) | (LIBRARY if self.library else {})
+        merged = own | given.get("compiler_options", {})
+        return {**given, "compiler_options": merged} if own else dict(given)
 
     @property
     def _wrapper(self) -> Callable[..., Any]:
         return stabilize if self.stabilizes else substitute
 
+    @property
+    def _keywords(self) -> dict[str, Any]:
+        found: dict[str, Any] = {} if self.mode == DEFAULT_MODE else {"mode": self.mode}
+        found["only"] = sorted(self.only)
+        if self.blocks:
+            size, rows = self.blocks
+            found["blocks"] = dict.fromkeys(rows, size) or size
+        return found | ({"widen_products": True} if self.widen_products else {})
+
     def under_its_wrapper(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return self._wrapper(fn, mode=self.mode, only=self.only)
+        return self._wrapper(fn, **self._keywords)
 
     def wrapped(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        return self.under_its_wrapper(fn) if self.only else fn
+        return self.under_its_wrapper(fn) if self.rewrites else fn
 
     def code(self, name: str, given: Mapping[str, Any] | None) -> str:
         """The expression that makes this choice. Options of None mean that it has no `jit`."""
-        if self.only or given is None:
-            mode = f', mode="{self.mode}"' * (self.mode != DEFAULT_MODE)
-            name = f"ops.{self._wrapper.__name__}({name}{mode}, only={sorted(self.only)})"
+        if self.rewrites or given is None:
+            keywords = ", ".join(f"{key}={x!r}" for key, x in self._keywords.items())
+            name = f"ops.{self._wrapper.__name__}({name}, {keywords})"
         if given is not None:
             options = self.options(given).items()
             texts = (f", {key}={key if 'shardings' in key else repr(x)}" for key, x in options)
@@ -122,13 +152,33 @@ def _sites(program: Callable[[Any], Any], mode: Mode) -> Iterator[tuple[str, str
         place: functools.partial(substitute, only=[f"{name}:{place}" for name in policy.offered()])
         for place in (SUMMED, UNSUMMED)
     }
-    names = [*policy.offered(), *(each.name for each in catalog.FORMULAS)]
-    if not any(kinds.title(eqn) == policy.REPRODUCIBLE for eqn, *_ in walking.walk(plain.eqns)):
+    names = [*policy.offered(), *(each.name for each in catalog.FORMULAS), tabulation.NAME]
+    if not has(plain, is_reproducible):
         wrappers = {"": functools.partial(stabilize, only=names)} | wrappers
     for place, wrapper in wrappers.items():
         for note, enclosing in notes.collected(program(functools.partial(wrapper, mode=mode))):
             if not note.why_left and bool(note.formula) != bool(place) and id(note) not in earlier:
                 yield str(note), place, note.size * _trips(enclosing)
+
+
+def has(closed: Any, test: Test) -> bool:
+    return any(walking.holds(eqn, test) for eqn in closed.eqns)
+
+
+def is_reproducible(eqn: JaxprEqn) -> bool:
+    return kinds.title(eqn) == policy.REPRODUCIBLE
+
+
+def row_lengths(closed: Any, size: int) -> list[int]:
+    """The lengths of the rows of the stretches that would run in blocks of this size."""
+    program = flattening.flatten(closed, flattening.is_mere_call).pruned()
+    found = []
+    for unit in stretches.schedule(program, lambda _: size, searches=False):
+        if isinstance(unit, stretches.Stretch):
+            found.append(shape_of(unit.terms)[-1])
+        elif kinds.has(unit, Kind.CALL | Kind.CONTROL):
+            found += [n for body in walking.bodies(unit) for n in row_lengths(body, size)]
+    return list(dict.fromkeys(found))
 
 
 def _trips(enclosing: Sequence[JaxprEqn]) -> int:

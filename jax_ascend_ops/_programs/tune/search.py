@@ -9,12 +9,16 @@ import jax
 import numpy as np
 
 from jax_ascend_ops._core.modes import Mode
+from jax_ascend_ops._programs.substitute import policy
 from jax_ascend_ops._programs.tune import choices, timing
 from jax_ascend_ops._programs.tune.agreement import Agreement
 from jax_ascend_ops._programs.tune.candidates import Candidates
 from jax_ascend_ops._programs.tune.choices import Choice
 
-MOST_CANDIDATES = 12
+MOST_CANDIDATES = 12  # For operators and formulas. Blocks and products may add a few.
+# In elements. The first is tried first, and the search goes on in whichever direction pays.
+BLOCK, _SMALLER, _LARGER = 2**20, (2**18, 2**16), (2**21,)
+_MOST_STRETCHES = 4  # So many are each tried whole.
 _ROUNDS, _FINAL_ROUNDS = 9, 21
 # The gain that moves the search on, and the one that it takes to displace the plain program.
 _STEP, _MARGIN = 1.02, 1.04
@@ -52,8 +56,7 @@ class Search:
         The gain is timed afresh, so that it is not biased by the timings that made the choice.
         """
         plain, finalists = self._plain, [self._best_of_ours()]
-        if self._can_widen:
-            finalists.append(self._better(None, plain.choice.changed(wide=True)))
+        finalists.append(self._with_compiler_options(None, plain.choice))
         best = plain
         for entry in finalists:
             if entry and entry.gain > 1:
@@ -62,9 +65,15 @@ class Search:
                     best = entry._replace(gain=best.gain * float(np.median(found)))
         return best.choice, best.functions, best.gain
 
-    @property
-    def _can_widen(self) -> bool:
-        return self._candidates.jitted and jax.default_backend() == "cpu"
+    def _with_compiler_options(self, best: _Entry | None, choice: Choice) -> _Entry | None:
+        """XLA's library is within 4 ULP, and so is tried only where that accuracy was asked for."""
+        if not self._candidates.jitted or jax.default_backend() != "cpu":
+            return best
+        best = self._better(best, choice.changed(wide=True))
+        closed = self._candidates.closed
+        if choice.mode == "high_performance" and not choices.has(closed, choices.is_reproducible):
+            best = self._better(best, (best.choice if best else choice).changed(library=True))
+        return best
 
     def _best_of_ours(self) -> _Entry | None:
         plain = self._plain.choice
@@ -73,18 +82,56 @@ class Search:
         if parts.formulas:
             everything = parts.primitives | parts.formulas
             best = self._better(best, plain.changed(only=everything, stabilizes=True))
+        before = len(self.trials)
+        if jax.default_backend() == "cpu":
+            best = self._with_products(self._with_blocks(best))
+        most = MOST_CANDIDATES + len(self.trials) - before
         choice = best.choice if best else plain.changed(only=parts.primitives)
-        if best and self._can_widen:
-            best = self._better(best, choice.changed(wide=True))
+        if best:
+            best = self._with_compiler_options(best, choice)
         for names in parts.summed, *parts.groups:
             choice = best.choice if best else choice
-            if names <= parts.formulas - choice.only and names:
-                changed = choice.changed(only=choice.only | names, stabilizes=True)
+            if (
+                names
+                and names.isdisjoint(choice.only)
+                and (choice.blocks or names <= parts.formulas)
+            ):
+                stabilizes = choice.stabilizes or not names <= parts.primitives
+                changed = choice.changed(only=choice.only | names, stabilizes=stabilizes)
             else:
                 changed = choice.changed(only=choice.only - names)
-            if changed.only and len(self.trials) < MOST_CANDIDATES - 1:
+            if changed.rewrites and len(self.trials) < most - 1:
                 best = self._better(best, changed)
         return best
+
+    def _with_products(self, best: _Entry | None) -> _Entry | None:
+        if not choices.has(self._candidates.closed, policy.is_narrow_product):
+            return best
+        return self._better(best, (best or self._plain).choice.changed(widen_products=True))
+
+    def _with_blocks(self, best: _Entry | None) -> _Entry | None:
+        """Finds the best way to run in blocks, which then meets the best way without."""
+        lengths = functools.cache(functools.partial(choices.row_lengths, self._candidates.closed))
+        sizes = [size for size in (BLOCK, *_SMALLER[:1]) if lengths(size)]
+        if not sizes:
+            return best
+        found = None
+        for each in filter(None, (best, self._plain)):
+            found = self._better(found, each.choice.changed(blocks=(sizes[0], ())))
+        for direction in _SMALLER, _LARGER:
+            for size in (size for size in direction if size != sizes[0] and lengths(size)):
+                earlier = found
+                found = found and self._better(found, found.choice.changed(blocks=(size, ())))
+                if found is earlier:
+                    break
+        size = found.choice.blocks[0] if found and found.choice.blocks else BLOCK
+        kept = every = lengths(size)
+        for row in every[:_MOST_STRETCHES]:
+            if found and (others := [n for n in kept if n != row]):
+                earlier = found
+                found = self._better(found, found.choice.changed(blocks=(size, tuple(others))))
+                kept = kept if found is earlier else others
+        return found if found and (not best or found.gain > best.gain * _STEP) else best
 
     def _entry(self, choice: Choice) -> _Entry:
         functions = self._candidates.functions(choice)

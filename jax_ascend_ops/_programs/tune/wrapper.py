@@ -45,9 +45,9 @@ def tune(
     """The fastest way to compile `fn`, found by timing `fn(*args, **kwargs)` on this machine.
 
     The result is used like `jax.jit(fn)`. The plain program is always a candidate, and wins a tie.
-    The others have some of our operators and formulas in it, or wider vectors, and must give the
-    plain program's result to within rounding. Nothing is cached: print the result's `report`,
-    which has the line of code that makes the same choice with no search.
+    The others have some of our operators and formulas in it, run in blocks, or have other compiler
+    options, and must give the plain program's result to within rounding. Nothing is cached: print
+    the result's `report`, which has the line of code that makes the same choice with no search.
 
     Args:
       fn: A function that JAX can trace. If it has a keyword of one of the names below, bind that
@@ -75,7 +75,7 @@ def tune(
             f"tune runs a function hundreds of times, which would repeat its `{eqn.primitive}`; "
             "pass allow_effects=True if that does no harm, or tune the part that has no effect"
         )
-    style = {"total": search.MOST_CANDIDATES - 1, "delay": _PROGRESS_AFTER, "leave": False}
+    style = {"delay": _PROGRESS_AFTER, "leave": False}
     with tqdm.tqdm(desc="tuning", unit="candidate", disable=None, **style) as bar:
         running = search.Search(candidates, mode, budget, bar.update)
         try:

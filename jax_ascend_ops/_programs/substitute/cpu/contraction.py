@@ -35,8 +35,13 @@ _rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
 
 
 def round_products(program: Program, _: Job | None = None) -> Program:
+    """As `with_rounded_products`, if our kernels have changed the program's loops."""
+    return with_rounded_products(program) if loops.has_kernels(program) else program
+
+
+def with_rounded_products(program: Program) -> Program:
     """Rounds each product on the way to a value that is compared with its own maximum."""
-    if not loops.has_kernels(program) or not (at_risk := set(_at_risk(program))):
+    if not (at_risk := set(_at_risk(program))):
         return program
     eqns = []
     for eqn in program.eqns:

@@ -13,17 +13,24 @@ from typing import Any
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.ir import blocks, flattening, kinds, positions
+from jax_ascend_ops._programs.ir import blocks, flattening, kinds, positions, walking
 from jax_ascend_ops._programs.ir.composite import Composite, Target
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program, variables
+from jax_ascend_ops._programs.ir.program import Program, has_state, is_unreduced, variables
 from jax_ascend_ops._programs.substitute import policy, readers
 from jax_ascend_ops._programs.substitute.cpu import contraction, loops
 from jax_ascend_ops._programs.substitute.job import Job
+from jax_ascend_ops._programs.substitute.policy import Policy
+
+# A body that holds one of these could not be computed again, or written out.
+_UNSUITED = Kind.CONTROL | Kind.FOREIGN | Kind.INERT | Kind.COLLECTIVE
 
 
 @dataclasses.dataclass(frozen=True)
-class _Reduction(Composite):
+class _Region(Composite):
+    """With a policy, it holds the stretches that the user may have chosen."""
+
+    policy: Policy | None = None
     name = "ascend_reduction"
     recomputes = True
 
@@ -31,11 +38,65 @@ class _Reduction(Composite):
         if not target.is_one_cpu:  # A slice of a sharded array would be gathered first.
             return jaxprs.evaluate(closed, operands)
         flat = flattening.flatten(closed, flattening.is_mere_call)
-        guarded = contraction.round_products(flat)  # A derivative may have added a comparison.
-        if blocks.are_needed(flat) or any(map(positions.gains, flat.eqns)):
-            closed = closed if guarded is flat else guarded.traced()
-            return blocks.evaluate(flattening.flatten(closed, flattening.is_mere_call), operands)
-        return jaxprs.evaluate(closed, operands) if guarded is flat else guarded(*operands)
+        sizes = self.policy.block_size if self.policy else lambda _: blocks.BLOCK
+        searches = not self.policy or self.policy.allows(policy.ARGMAX)
+        # A derivative may have added a comparison.
+        guarded = contraction.with_rounded_products(flat)
+        program = blocks.with_loops(guarded, sizes, searches)
+        if program is guarded and not loops.has_kernels(flat):
+            program = flat
+        if self.policy:  # The other reductions are treated as by default.
+            program = defer_reductions(
+                program, Job(dataclasses.replace(self.policy, blocks=()), ())
+            )
+        return jaxprs.evaluate(closed, operands) if program is flat else program(*operands)
+
+
+def defer_stretches(program: Program, job: Job) -> Program:
+    """With `blocks`, puts each run of plain steps into a region, where stretches are then sought.
+
+    A step joins the latest run that it can, so that a draw or a print divides as little as may be.
+    """
+    if not job.policy.blocks:
+        return program
+    eqns, waiting = list[JaxprEqn](), dict[JaxprEqn, None]()
+
+    def add(run: Sequence[JaxprEqn]) -> None:
+        inside, made = set(run), [var for eqn in run for var in eqn.outvars]
+        if not any(
+            walking.holds(e, lambda e: kinds.has(e, Kind.REDUCTION | Kind.BILINEAR)) for e in run
+        ):
+            eqns.extend(run)
+            return
+        # As in `defer_reductions`, the steps also stay where they stand.
+        fresh = {var: Var(var.aval) for var in made}
+        copies = Program.part(run, []).renamed(lambda var: fresh.get(var, var)).eqns
+        eqns.extend(eqn.replace(outvars=[fresh[var] for var in eqn.outvars]) for eqn in copies)
+        read = [var for var in made if program.users[var] - inside]
+        with run[-1].ctx.manager:
+            eqns.append(_Region(policy=job.policy).equation(Program.part(run, read), read))
+
+    for eqn in program.live:
+        if not walking.holds(eqn, _is_unsuited, lambda e: kinds.has(e, Kind.CALL)):
+            waiting[eqn] = None
+            continue
+        needed = set(program.upstream(eqn.invars, waiting.__contains__).values())
+        add([each for each in waiting if each in needed])
+        waiting = dict.fromkeys(each for each in waiting if each not in needed)
+        eqns.append(eqn)
+    add(list(waiting))
+    return program.having(eqns)
+
+
+def _is_unsuited(eqn: JaxprEqn) -> bool:
+    """A `checkpoint` is too, since XLA would merge its steps with their copies once it is gone."""
+    title, atoms = kinds.title(eqn).lower(), (*eqn.invars, *eqn.outvars)
+    if has_state(eqn) or any(map(is_unreduced, atoms)) or kinds.has(eqn, _UNSUITED):
+        return True
+    if kinds.has(eqn, Kind.CALL):
+        keeps = any(word in title for word in ("vjp", "remat", "checkpoint"))
+        return keeps or not flattening.is_mere_call(eqn)
+    return not kinds.of(eqn)
 
 
 def defer_reductions(program: Program, job: Job) -> Program:
@@ -52,6 +113,8 @@ def defer_reductions(program: Program, job: Job) -> Program:
         searches = job.policy.allows(policy.ARGMAX) and positions.is_search(eqn)
         return searches or loops.holds_kernel(eqn)
 
+    if job.policy.blocks:
+        return program
     regions = list(_regions(program)) if any(map(gains, program.live)) else []
     running = [region for region in regions if any(map(gains, region))]
     if job.policy.stabilizes:
@@ -63,7 +126,7 @@ def defer_reductions(program: Program, job: Job) -> Program:
         if body := bodies.get(eqn):
             eqns.append(eqn.replace(outvars=[Var(var.aval) for var in eqn.outvars]))
             eqn = (
-                _Reduction()
+                _Region()
                 .equation(body, eqn.outvars)
                 .replace(source_info=eqn.source_info, ctx=eqn.ctx)
             )
