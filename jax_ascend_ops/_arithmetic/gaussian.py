@@ -1,5 +1,6 @@
 """The bell curve and the area of its tail, both accurate until they underflow."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_ascend_ops._arithmetic import bits, constants, exponential
+from jax_ascend_ops._arithmetic import bits, compiler, constants, exponential
 from jax_ascend_ops._arithmetic.fits import PRECISE, SHORTEST_DOUBLE_FIT, Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
@@ -57,6 +58,39 @@ def short_tail(arithmetic: Arithmetic, x: Array, spread: int) -> Array:
     a = a if spread == 1 else a * (1 / root)
     mantissa, power = exponential.short_exp2(arithmetic, a * a * (-1 / exponential.LN2))
     return (mantissa * arithmetic.rational(_SHORT_TAIL, a).scaled(power)).value
+
+
+_ROWS, _SPACING, _DEGREE = 256, 1 / 16, 4
+
+
+@functools.cache
+def _tail_series() -> np.ndarray:
+    """The Taylor series of g(a) = e^(a²) · erfc a about each point of a grid, a term to a row.
+
+    The first row has what the constant term loses as a float32. The series follow from
+    g′ = 2a · g − 2/√π. Run downwards, that equation forgets its start by a factor e^(-a²).
+    """
+    table, value = np.zeros((_DEGREE + 2, _ROWS), np.float32), 0.0
+    for row in reversed(range(_ROWS)):
+        a = row * _SPACING
+        terms = [value, 2 * a * value - float(constants.root(4 / constants.PI))]
+        for n in range(1, 30):
+            terms.append(2 * (a * terms[n] + terms[n - 1]) / (n + 1))
+        table[:, row] = value - float(np.float32(value)), *terms[: _DEGREE + 1]
+        value = math.fsum(term * (-_SPACING) ** n for n, term in enumerate(terms))
+    return table
+
+
+def tabled_tail_ratio(arithmetic: Arithmetic, a: Array) -> Number:
+    """e^(a²) · erfc a for a float32 from 0 to 12, from the series about the nearest point."""
+    centre, word = bits.nearest_integer(a, _SPACING)
+    index, table = (word & np.uint32(_ROWS - 1)).astype(np.int32), _tail_series().ravel()
+    rest, first, *others = (
+        compiler.look_up(jnp.asarray(table), index + i * _ROWS) for i in range(_DEGREE + 2)
+    )
+    offset = a - centre
+    tail = functools.reduce(lambda total, term: total * offset + term, [*others[::-1], rest])
+    return arithmetic.exactly(first).plus_tail(tail)
 
 
 class Bell:

@@ -26,7 +26,7 @@ from jax_ascend_ops._tiling.chips import Soc, resolve_soc
 SocLike = str | Soc | None
 _Public = TypeVar("_Public", bound=Callable[..., object])
 
-_jitted: dict[tuple[Operator, Mode, SocLike, bool], Callable[..., Any]] = {}
+_jitted: dict[tuple[Operator, Mode, SocLike, bool, bool], Callable[..., Any]] = {}
 
 
 def public(operator: Operator, *variants: Operator) -> Callable[[_Public], _Public]:
@@ -66,20 +66,22 @@ def _arguments(operator: Operator, function: Callable[..., object]) -> list[str]
 def call(operator: Operator, mode: Mode, soc: SocLike, *arguments: Any) -> Any:
     """Applies an operator, as its public function does."""
     try:
-        return _function(operator, mode, soc, False)(*arguments)
+        return _function(operator, mode, soc)(*arguments)
     except TypeError:
         for x in arguments:
             promotion.check_byte_order(operator.name, x)
         raise
 
 
-def planned_call(operator: Operator, mode: Mode, *arguments: Any) -> Any:
+def planned_call(operator: Operator, mode: Mode, *arguments: Any, in_row: bool) -> Any:
     """Applies an operator for a pass that sees the whole program, and chooses what is stored."""
-    return _function(operator, mode, None, True)(*arguments)
+    return _function(operator, mode, None, True, in_row)(*arguments)
 
 
-def _function(operator: Operator, mode: Mode, soc: SocLike, planned: bool) -> Callable[..., Any]:
-    key = operator, mode, soc, planned
+def _function(
+    operator: Operator, mode: Mode, soc: SocLike, planned: bool = False, in_row: bool = False
+) -> Callable[..., Any]:
+    key = operator, mode, soc, planned, in_row
     if bind := interop.special_bind():  # A new `jit`, which has no earlier trace to reuse.
         return _build(*key, bind)
     try:
@@ -103,7 +105,12 @@ def _at_the_callers_line(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _build(
-    operator: Operator, mode: Mode, soc: SocLike, planned: bool, bind: interop.Bind | None
+    operator: Operator,
+    mode: Mode,
+    soc: SocLike,
+    planned: bool,
+    in_row: bool,
+    bind: interop.Bind | None,
 ) -> Callable[..., Any]:
     modes.check_mode(mode)
     blocks = None if soc is None else (operator.scheme, resolve_soc(soc))
@@ -113,7 +120,7 @@ def _build(
         operands, weak, layout = prepare(*arguments)
         operator.check_mode(mode, operands[0].dtype)
         with promotion.keeping_64_bits(operands[0]):
-            kernel = Kernel(operator, mode, layout, planned)
+            kernel = Kernel(operator, mode, layout, planned, in_row=in_row)
             results = (
                 bind(kernel, *operands) if bind else _differentiable(kernel, blocks, *operands)
             )

@@ -58,6 +58,7 @@ class Kernel:
       layout: What the operator's `prepare` has to tell its formula.
       planned: Whether a pass over the whole program has chosen which results are stored.
       stored: Whether its results should be stored in memory, and not fused with what follows.
+      in_row: Whether it reads a reduction along rows, as in a softmax or a layer norm.
     """
 
     function: Function
@@ -65,6 +66,7 @@ class Kernel:
     layout: Hashable = None
     planned: bool = False
     stored: bool = False
+    in_row: bool = False
 
     def __str__(self) -> str:
         return f"{self.function.name}:{self.mode}"

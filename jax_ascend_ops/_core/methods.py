@@ -73,6 +73,7 @@ def column(dtype: np.dtype) -> str:
 NARROW = ("8 bits", "float16", "bfloat16")
 _FLOAT32, _FLOAT64 = ("float32",), ("float64",)
 _FAST: tuple[Mode, ...] = ("high_performance",)
+_PORTABLE: tuple[Mode, ...] = ("portable",)
 NOT_PORTABLE = (DEFAULT_MODE, *_FAST)
 
 # Any formula may run in these, and does unless its function has an exception. On a CPU or a GPU,
@@ -123,3 +124,10 @@ def fast_float32(
 ) -> dict[Case, Any]:
     """The exception for a formula that is made for just 3.5 ULP of a float32, on a CPU."""
     return {FAST_CPU: Method(arithmetic, formula, edges)}
+
+
+def fused_pairs(formula: Callable[..., Any]) -> dict[Case, Any]:
+    """The exception for a formula that is made for a GPU's float32, which "portable" runs too."""
+    portable = Case(_PORTABLE, None, _FLOAT32, fused=True)
+    cases = portable, portable._replace(modes=NOT_PORTABLE, platform="accelerator")
+    return dict.fromkeys(cases, Method(precisions.F32_IN_PAIRS, formula))

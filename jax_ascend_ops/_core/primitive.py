@@ -6,6 +6,7 @@ differentiate the bit operations, which would silently give zero. That is no idl
 drops `custom_jvp` rules inside a differentiated `scan`, and `jet` never uses them.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jax_ascend_ops._arithmetic import compiler
-from jax_ascend_ops._core import derivatives, lowering, nan_checks, promotion
+from jax_ascend_ops._core import derivatives, lowering, nan_checks, promotion, row_fusion
 from jax_ascend_ops._core.dispatch import Kernel
 
 kernel_p = Primitive("ascend_kernel")
@@ -45,8 +46,10 @@ def _on_cpu(context: Any, *operands: Any, kernel: Kernel) -> Any:
     return lower(context, *operands)
 
 
-def _on_gpu(*operands: Array, kernel: Kernel) -> Sequence[Array]:
-    return lowering.as_maps(kernel, "accelerator", *operands)
+def _on_gpu(context: Any, *operands: Any, kernel: Kernel) -> Any:
+    return mlir.lower_fun(functools.partial(row_fusion.for_gpu, context, kernel))(
+        context, *operands
+    )
 
 
 def _elsewhere(*operands: Array, kernel: Kernel) -> Sequence[Array]:
@@ -81,6 +84,6 @@ kernel_p.def_abstract_eval(_types)
 ad.primitive_jvps[kernel_p] = _jvp
 batching.fancy_primitive_batchers[kernel_p] = _batch
 mlir.register_lowering(kernel_p, _on_cpu, platform="cpu")
-mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="cuda")
-mlir.register_lowering(kernel_p, mlir.lower_fun(_on_gpu), platform="rocm")
+mlir.register_lowering(kernel_p, _on_gpu, platform="cuda")
+mlir.register_lowering(kernel_p, _on_gpu, platform="rocm")
 mlir.register_lowering(kernel_p, mlir.lower_fun(_elsewhere))

@@ -19,6 +19,7 @@ from jax_ascend_ops._arithmetic import (
 from jax_ascend_ops._arithmetic.fits import SHORTEST_DOUBLE_FIT, Fit, Rational
 from jax_ascend_ops._arithmetic.numbers import Number, Plain, Scaled
 from jax_ascend_ops._arithmetic.precisions import (
+    F32_IN_F64,
     FAST_F32_IN_F64,
     Arithmetic,
 )
@@ -26,7 +27,7 @@ from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Rule, Underflow
 from jax_ascend_ops._core.derivatives import finite, times
-from jax_ascend_ops._core.methods import CorrectRounding
+from jax_ascend_ops._core.methods import CorrectRounding, Method
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._core.narrow import ShortFormula
 
@@ -45,6 +46,9 @@ _SMALL = Fit(
 # With bits to spare for its cancellation, one polynomial reaches to where erf rounds to 1.
 _WHOLE = Fit(
     "erf_whole", "erf(x)/x", 4.0, None, None, ("half", "double"), slack_by_grade=SHORTEST_DOUBLE_FIT
+)
+_QUOTIENT = Rational(
+    "erf_rational", "erf(sqrt(x))/sqrt(x)", "sqrt(x)/erf(sqrt(x))", (0, 16), (7, 8), "float64"
 )
 # For correct rounding, erf(x) / x is expanded about the middle of the range of x², where its terms
 # hardly cancel.
@@ -77,6 +81,12 @@ def _lifted(
     raised, low = subnormals.lifted(a, lift)
     y = approximation(arithmetic, a, bits.at_most(raised, _LARGE[a.dtype][2]))
     return Scaled(y, [arithmetic.either(low, 2.0**-lift, 1)])
+
+
+def _quotient(arithmetic: Arithmetic, a: Array) -> Number:
+    """Two short polynomials run side by side, where the steps of one long one wait in turn."""
+    x = arithmetic.exactly(subnormals.widened(bits.at_most(a, 4.0)))
+    return x * arithmetic.rational(_QUOTIENT, (x * x).value)
 
 
 def _centred(arithmetic: Arithmetic, _: Array, raised: Array) -> Number:
@@ -137,6 +147,11 @@ def _erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
     return bell.mirrored(bell.tail_ratio(), 2, x < 0)
 
 
+def _tabled_erfc(arithmetic: Arithmetic, x: Array) -> Scaled:
+    bell = gaussian.Bell(arithmetic, x, 1)
+    return bell.mirrored(gaussian.tabled_tail_ratio(arithmetic, bell.a), 2, x < 0)
+
+
 def _slope(arithmetic: Arithmetic, a: Array) -> Scaled:
     bell = gaussian.Bell(arithmetic, a, 1)
     return bell.power.times(bell.mantissa * constants.root(4 / constants.PI))
@@ -154,6 +169,7 @@ ERF = Operator(
     exceptions=methods.FAST_EVERYWHERE
     | methods.fast_float32(_fast_erf, _fast_erf_edges)
     | {
+        methods.CPU_FLOAT32: Method(F32_IN_F64, _quotient, lambda y, _: y),
         methods.BFLOAT16: ShortFormula(
             functools.partial(short_formulas.odd_polynomial, limit=2.25, slope=_AT_ZERO),
             6,
@@ -173,7 +189,7 @@ ERFC = Operator(
     formula=_erfc,
     underflow=Underflow(),
     partials=(lambda at, t: t * -at(_SLOPE),),
-    exceptions=_FAST_ERFC,
+    exceptions=_FAST_ERFC | methods.fused_pairs(_tabled_erfc),
     correct_rounding=CorrectRounding({"erfc": 20, "exp": 11}),
     typical=(-4, 9),
     peak=2.0,

@@ -1,21 +1,26 @@
-"""tan, as a sine over a cosine that share their reduction."""
+"""tan, as a sine over a cosine that share their reduction, or on a GPU as one polynomial."""
 
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_ascend_ops._arithmetic import bits, complex_quotients, sines
-from jax_ascend_ops._arithmetic.numbers import Number
+from jax_ascend_ops._arithmetic import bits, complex_quotients, reduction, sines
+from jax_ascend_ops._arithmetic.fits import Fit
+from jax_ascend_ops._arithmetic.numbers import Number, Plain
 from jax_ascend_ops._arithmetic.precisions import (
     FAST_F32_IN_F64,
     Arithmetic,
 )
 from jax_ascend_ops._arithmetic.reduction import short
+from jax_ascend_ops._arithmetic.reduction.fold import QUADRANT
 from jax_ascend_ops._core import methods
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Operator, Point
 from jax_ascend_ops._core.methods import CorrectRounding
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators._tanh import TANH_SLOPE
+
+_TANPI = Fit("tanpi_exact_quadrant", "tan(pi*x)/x", 0.2501, None, None, ("single_pair",))
 
 
 def _tan(arithmetic: Arithmetic, a: Array) -> Number:
@@ -24,6 +29,14 @@ def _tan(arithmetic: Arithmetic, a: Array) -> Number:
     sine, cosine, k = sines.near_zero(finer, a)
     odd = k & bits.word(k, 1) != 0
     return (cosine.where(odd, sine) / sine.where(odd, cosine)).flipped(bits.odd_as_sign(k))
+
+
+def _short_tan(arithmetic: Arithmetic, a: Array) -> Number:
+    """One polynomial, or its reciprocal, which takes a GPU fewer instructions than two."""
+    r, k = reduction.half_turns(arithmetic, a, QUADRANT)
+    y = arithmetic.odd_polynomial(_TANPI, r)
+    odd = k & bits.word(k, 1) != 0
+    return Plain(jnp.where(odd, (-1 / y).value, y.value))
 
 
 def _partial(at: Point, t: Array) -> Array:
@@ -40,7 +53,9 @@ TAN = Operator(
     partials=(_partial,),
     symmetry="odd",
     like_x=True,
-    exceptions={methods.FAST_CPU: FAST_F32_IN_F64} | methods.ROUNDED_BY_DEFAULT,
+    exceptions={methods.FAST_CPU: FAST_F32_IN_F64}
+    | methods.ROUNDED_BY_DEFAULT
+    | methods.fused_pairs(_short_tan),
     correct_rounding=CorrectRounding({"cospi_quadrant": 7, "sinpi_quadrant": 7}),
     typical=(-100, 100),
     fast_limit=short.LIMIT,

@@ -41,7 +41,9 @@ def with_loops(program: Program, sizes: Sizes, searches: bool) -> Program:
         if isinstance(unit, Stretch):
             loop = Macro("ascend_blocks", functools.partial(_run, unit, searches))
             like = next(iter(unit.own))
-            return like.replace(primitive=loop, invars=unit.inputs, outvars=unit.results, params={})
+            return like.replace(
+                primitive=loop, invars=[*unit.inputs], outvars=unit.results, params={}
+            )
         if searches and positions.gains(unit):
             search = functools.partial(positions.in_two_passes, unit)
             return unit.replace(primitive=Macro("ascend_search", search), params={})
@@ -73,7 +75,7 @@ def _run(stretch: Stretch, searches: bool, *operands: Any) -> list[Array]:
         flat = flattening.flatten(closed, flattening.is_mere_call).pruned()
         # A block may still be large.
         program = with_loops(flat, lambda _: stretch.size, searches)
-        return lambda first: jax.tree.structure(shapes).unflatten(program(first))
+        return lambda first: jax.tree.unflatten(jax.tree.structure(shapes), program(first))
 
     def step(count: int, states: list[Any], first: Array) -> tuple[list[Any], None]:
         block = Block(parts, first, count)

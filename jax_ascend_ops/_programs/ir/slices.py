@@ -1,5 +1,6 @@
 """The ways in which one step can be cut into blocks, and the step on one block."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
@@ -44,7 +45,8 @@ class Cut(NamedTuple):
         return math.gcd(*(shape_of(x)[axis] for x, axis in pairs if axis is not None))
 
 
-class Block(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Block:
     """`count` of an axis's `parts` equal parts, from part number `first` on."""
 
     parts: int

@@ -313,6 +313,6 @@ class _Search:
         for cut in slices.cuts(eqn):
             found = self._addition(stretch, (eqn, cut), late)
             alike = terms and shape_of(terms) == shape_of(stretch.terms)
-            alike = alike and (terms, stretch.axis) in operands_of((eqn, cut))
+            alike = alike and any(x == (terms, stretch.axis) for x in operands_of((eqn, cut)))
             if found and found.parts >= blocks and (found.shares_steps or alike):
                 yield found

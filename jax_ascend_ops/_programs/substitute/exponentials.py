@@ -1,20 +1,21 @@
-"""Finds the exponentials that an older XLA would merge with their neighbours.
-
-It turns log(exp(a)) into a, and exp(a) / exp(b) into exp(a - b). Such a program is then finite
-where its steps, one at a time, overflow. XLA cannot see into our kernels, so these stay its own.
-"""
+"""Finds the exponentials that are better left to XLA."""
 
 from collections.abc import Iterator
 
+import numpy as np
+from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._jax import features
 from jax_ascend_ops._programs.ir import kinds
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program, shape_of
+from jax_ascend_ops._programs.ir.program import Program, shape_of, type_of
+from jax_ascend_ops._programs.substitute.policy import Policy
+from jax_ascend_ops._programs.substitute.readers import met_by_its_own_extreme
 
-REASON = "this version of XLA merges it with its neighbour, which avoids an overflow"
+MERGED = "this version of XLA merges it with its neighbour, which avoids an overflow"
+IN_SOFTMAX = "in a softmax, whose error comes from rounding x - max(x), and which XLA runs as one"
 
 _EXPONENTIALS = ("exp", "exp2")
 # For each primitive, those that it merges with if they give its first operand.
@@ -22,10 +23,32 @@ _AFTER = {"log": (*_EXPONENTIALS, "pow"), "pow": _EXPONENTIALS}
 
 
 def merged(program: Program, mode: modes.Mode) -> set[JaxprEqn]:
-    """The equations to leave to XLA. Correct rounding leaves none, as it promises every bit."""
+    """Those that an older XLA merges. Correct rounding leaves none, as it promises every bit.
+
+    It turns log(exp(a)) into a, and exp(a) / exp(b) into exp(a - b). Such a program is then finite
+    where its steps, one at a time, overflow. XLA cannot see into our kernels.
+    """
     if not features.MERGES_EXPONENTIALS or mode == modes.ROUNDED:
         return set()
     return {member for eqn in program.live for member in _group(program, eqn)}
+
+
+def in_softmax(program: Program, policy: Policy) -> Iterator[JaxprEqn]:
+    """Those of a float32 softmax under `stabilize`, unless the user has asked for ours."""
+    if not policy.stabilizes or policy.only is not None or policy.mode == modes.ROUNDED:
+        return
+    for eqn in program.live:
+        if eqn.primitive is lax.exp_p and type_of(eqn.outvars[0]).dtype == np.float32:
+            users = {user and user.primitive for user in program.users[eqn.outvars[0]]}
+            shift = program.source_of(eqn.invars[0])
+            divides = {lax.div_p, lax.reduce_sum_p} <= users and lax.sub_p not in users
+            if (
+                divides
+                and shift
+                and shift.primitive is lax.sub_p
+                and met_by_its_own_extreme(program, shift)
+            ):
+                yield eqn
 
 
 def _group(program: Program, eqn: JaxprEqn) -> Iterator[JaxprEqn]:

@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import JaxprEqn, Primitive, Var
 
 from jax_ascend_ops._core import calls, promotion
 from jax_ascend_ops._core.definition import Operator
 from jax_ascend_ops._core.modes import Mode
-from jax_ascend_ops._programs.ir import notes, walking
-from jax_ascend_ops._programs.ir.program import Program, type_of
+from jax_ascend_ops._programs.ir import kinds, notes, walking
+from jax_ascend_ops._programs.ir.kinds import Kind
+from jax_ascend_ops._programs.ir.program import Program, reduced_axes, shape_of, type_of, variables
 from jax_ascend_ops._programs.ir.rewriting import Macro
 from jax_ascend_ops._programs.substitute import exponentials, policy, saturation
 from jax_ascend_ops._programs.substitute.job import Job
@@ -21,12 +22,18 @@ LACKING = "we have no such operator"
 
 
 def _call(
-    *operands: Any, operator: Operator, mode: Mode, types: Sequence[Any], weak: bool, flat: bool
+    *operands: Any,
+    operator: Operator,
+    mode: Mode,
+    types: Sequence[Any],
+    weak: bool,
+    flat: bool,
+    in_row: bool = False,
 ) -> Sequence[Array]:
     """Calls an operator. If `flat`, its operands' last two axes are joined for the call."""
     arrays = list(map(lax.convert_element_type, operands, types))
     given = [x.reshape(*x.shape[:-2], -1) for x in arrays] if flat else arrays
-    results = jax.tree.leaves(calls.planned_call(operator, mode, *given))
+    results = jax.tree.leaves(calls.planned_call(operator, mode, *given, in_row=in_row))
     results = [y.reshape(arrays[0].shape) for y in results] if flat else results
     return [promotion.weakened(y) if weak else y for y in results]
 
@@ -50,7 +57,8 @@ def placed(program: Program) -> dict[JaxprEqn, Operator]:
 def choose_operators(program: Program, job: Job) -> Program:
     """Puts a placeholder for each primitive that is replaced, and a note on each that might be."""
     uses = saturation.uses(program, job.use)
-    left = dict.fromkeys(exponentials.merged(program, job.policy.mode), exponentials.REASON)
+    left = dict.fromkeys(exponentials.merged(program, job.policy.mode), exponentials.MERGED)
+    left |= dict.fromkeys(exponentials.in_softmax(program, job.policy), exponentials.IN_SOFTMAX)
     left |= dict.fromkeys(job.policy.declined(program), policy.NOT_NAMED)
 
     def chosen(eqn: JaxprEqn) -> JaxprEqn:
@@ -70,6 +78,22 @@ def choose_operators(program: Program, job: Job) -> Program:
         return eqn.replace(primitive=operator_p, params=params)
 
     return program.having(map(chosen, program.eqns))
+
+
+def mark_rows(program: Program, _: Job) -> Program:
+    """Marks the operators that read a reduction along rows, so that a GPU can fuse the two."""
+    follows, eqns = set[Var](), []
+    for eqn in program.eqns:
+        reads = not follows.isdisjoint(variables(eqn.invars))
+        if reads and eqn.primitive is operator_p:
+            eqn = eqn.replace(params=eqn.params | {"in_row": True})
+        reduces = kinds.has(eqn, Kind.REDUCTION) and reduced_axes(eqn) == (
+            len(shape_of(eqn.invars[0])) - 1,
+        )
+        if reduces or (reads and kinds.has(eqn, Kind.ELEMENTWISE | Kind.LAYOUT)):
+            follows.update(eqn.outvars)
+        eqns.append(eqn)
+    return program.having(eqns)
 
 
 def _notes_on_the_rest(eqn: JaxprEqn, job: Job) -> list[notes.Note]:

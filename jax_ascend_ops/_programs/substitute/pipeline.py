@@ -14,7 +14,7 @@ from jax_ascend_ops._programs.substitute.cpu.loops import cut_loops, flatten_sho
 from jax_ascend_ops._programs.substitute.cpu.products import widen_products
 from jax_ascend_ops._programs.substitute.cpu.regions import defer_reductions, defer_stretches
 from jax_ascend_ops._programs.substitute.job import Job, Pass
-from jax_ascend_ops._programs.substitute.operators import choose_operators
+from jax_ascend_ops._programs.substitute.operators import choose_operators, mark_rows
 from jax_ascend_ops._programs.substitute.sharing import share_operands
 
 
@@ -28,7 +28,7 @@ def enter_bodies(program: Program, job: Job) -> Program:
     return rewriting.replaced(program, steps)
 
 
-ANYWHERE: tuple[Pass, ...] = (choose_operators, enter_bodies, share_operands)
+ANYWHERE: tuple[Pass, ...] = (choose_operators, enter_bodies, share_operands, mark_rows)
 ON_A_CPU: tuple[Pass, ...] = (
     widen_products,
     flatten_short_rows,

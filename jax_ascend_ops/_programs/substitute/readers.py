@@ -1,7 +1,8 @@
-"""Finds the steps whose results lead only into reductions, so that XLA never stores them."""
+"""How steps stand to reductions: which lead only into some, and which meet their own maximum."""
 
 import math
 
+from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jax_ascend_ops._programs.ir import kinds, walking
@@ -16,6 +17,7 @@ from jax_ascend_ops._programs.ir.program import (
 
 # A step that more reductions than this read is stored, and not computed again for each.
 _MOST_READERS = 8
+SELECTING = Kind.EXTREME | Kind.ORDERING
 
 
 def rearranges(eqn: JaxprEqn) -> bool:
@@ -66,3 +68,19 @@ def of(program: Program) -> dict[JaxprEqn, set[JaxprEqn]]:
         if 0 < len(reached) <= _MOST_READERS:
             readers[eqn] = reached
     return readers
+
+
+def met_by_its_own_extreme(program: Program, eqn: JaxprEqn) -> list[Var]:
+    """If one operand is z, and the other is max(z) or the like, then z."""
+    for own, other in eqn.invars, eqn.invars[::-1]:
+        path = program.upstream([other], lambda e: keeps_values(e) or kinds.has(e, SELECTING))
+        if terms := [x for e in path.values() if e and kinds.has(e, SELECTING) for x in e.invars]:
+            copies = program.upstream([own], keeps_values)
+            if shared := [var for var in program.upstream(terms, keeps_values) if var in copies]:
+                return shared
+    return []
+
+
+def keeps_values(eqn: JaxprEqn) -> bool:
+    """Whether it only moves or casts its operands."""
+    return kinds.has(eqn, Kind.MOVE) or eqn.primitive is lax.convert_element_type_p

@@ -18,10 +18,9 @@ from jax_ascend_ops._programs.ir import kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_real, variables
 from jax_ascend_ops._programs.ir.rewriting import Macro
+from jax_ascend_ops._programs.substitute import readers
 from jax_ascend_ops._programs.substitute.cpu import loops
 from jax_ascend_ops._programs.substitute.job import Job
-
-_SELECTING = Kind.EXTREME | Kind.ORDERING
 
 
 @jax.custom_jvp
@@ -64,36 +63,21 @@ def _at_risk(program: Program) -> Iterator[JaxprEqn]:
     selected: list[Var] = []
     for eqn in program.live:
         if kinds.has(eqn, Kind.ADDITION | Kind.COMPARISON):
-            found = _met_by_its_own_extreme(program, eqn)
+            found = readers.met_by_its_own_extreme(program, eqn)
             selected += found
             yield from [eqn] * bool(found and kinds.has(eqn, Kind.ADDITION))
-        elif kinds.has(eqn, Kind.CALL) and all(_holds(eqn, k) for k in (Kind.KERNEL, _SELECTING)):
+        elif kinds.has(eqn, Kind.CALL) and all(
+            _holds(eqn, k) for k in (Kind.KERNEL, readers.SELECTING)
+        ):
             yield eqn
     fused = Kind.ELEMENTWISE | Kind.MOVE | Kind.CALL
     steps = program.upstream(selected, lambda eqn: kinds.has(eqn, fused))
     yield from _of_kind(steps.values(), Kind.ADDITION | Kind.CALL)
 
 
-def _met_by_its_own_extreme(program: Program, eqn: JaxprEqn) -> list[Var]:
-    """If one operand is z, and the other is max(z) or the like, then z."""
-    for own, other in eqn.invars, eqn.invars[::-1]:
-        path = program.upstream([other], lambda e: _keeps_values(e) or kinds.has(e, _SELECTING))
-        terms = [x for extreme in _of_kind(path.values(), _SELECTING) for x in extreme.invars]
-        if terms:
-            copies = program.upstream([own], _keeps_values)
-            if shared := [var for var in program.upstream(terms, _keeps_values) if var in copies]:
-                return shared
-    return []
-
-
 def _is_product(program: Program, var: Var) -> bool:
-    sources = program.upstream([var], _keeps_values).values()
+    sources = program.upstream([var], readers.keeps_values).values()
     return is_real(var) and any(_of_kind(sources, Kind.MULTIPLICATION))
-
-
-def _keeps_values(eqn: JaxprEqn) -> bool:
-    """Whether a product is still contracted after it."""
-    return kinds.has(eqn, Kind.MOVE) or eqn.primitive is lax.convert_element_type_p
 
 
 def _of_kind(eqns: Iterable[JaxprEqn | None], kind: Kind) -> Iterator[JaxprEqn]:

@@ -136,7 +136,8 @@ def _cuts(program: Program, kernels: Collection[JaxprEqn]) -> set[Var]:
 def _sums_to_fuse(program: Program) -> Iterator[JaxprEqn]:
     """The sums that are the only use of a loop which runs a kernel, or reads one's result.
 
-    In the second case XLA's library would store every broadcast that two sums have in common.
+    In the second case XLA's library would store every broadcast that two sums have in common. It
+    would also store the terms of a count, such as the one that a stable logsumexp takes.
     """
     fusible = _fusible(program)
     last = ends(program, fusible, cuts := _cuts(program, fusible))
@@ -154,6 +155,10 @@ def _sums_to_fuse(program: Program) -> Iterator[JaxprEqn]:
             along_rows = type_of(terms).ndim - 1 in eqn.params["axes"]
             if terms in running or (terms in reading and along_rows):
                 yield eqn
+        source = program.source_of(terms)
+        if fusible and source and source.primitive is lax.convert_element_type_p:
+            counts = type_of(source.invars[0]).dtype == bool
+            yield from [eqn] * (counts and type_of(terms).ndim - 1 in eqn.params["axes"])
 
 
 def _has_short_rows(eqn: JaxprEqn) -> bool:
