@@ -21,6 +21,7 @@ FORMULAS = {
     "1 - cos(a)": (lambda a, _: 1 - jnp.cos(a), None),
     "cross-entropy": (cross_entropy, None),
     "logsumexp(a, 1)": (lambda a, _: jax.nn.logsumexp(a, 1), None),
+    "softmax(a)": (lambda a, _: jax.nn.softmax(a), None),
     "log_softmax(a)": (lambda a, _: jax.nn.log_softmax(a), None),
 }
 

@@ -40,6 +40,18 @@ def check_reproducible(x):
         raise SystemExit(f"reproducible cannot fix its bits with {', '.join(sorted(set(found)))}")
 
 
+def layer_norm(x):
+    centred = x - x.mean(1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred * centred).mean(1, keepdims=True) + 1e-5)
+
+
+def kernels(label, functions, arguments):
+    texts = (gpu_compiler.compiled(function, *arguments).as_text() for function in functions)
+    counts = [len(re.findall(r" fusion\(", text[text.index("ENTRY") :])) for text in texts]
+    print("{}: {} kernels, and jnp {}".format(label, *counts))
+    return {"program": label, "kernels": counts}
+
+
 def measure_all():
     x = jax.ShapeDtypeStruct((2**22,), np.float32)
     check_reproducible(x)
@@ -55,13 +67,13 @@ def measure_all():
 
     program, arguments = programs.positional_encoding(1)
     for kind, function in (("value", program), ("gradient", programs.gradient_of(program))):
-        texts = (
-            gpu_compiler.compiled(functools.partial(function, m), *arguments).as_text()
-            for m in (ops, jnp)
-        )
-        kernels = [len(re.findall(r" fusion\(", text[text.index("ENTRY") :])) for text in texts]
-        print("positional encoding, {}: {} kernels, and jnp {}".format(kind, *kernels))
-        yield {"program": f"positional encoding, {kind}", "kernels": kernels}
+        pair = (functools.partial(function, m) for m in (ops, jnp))
+        yield kernels(f"positional encoding, {kind}", pair, arguments)
+    rows = [jax.ShapeDtypeStruct((4096, 1024), np.float32)]
+    for wrap, fn in itertools.product(
+        (ops.substitute, ops.stabilize), (jax.nn.softmax, jax.nn.log_softmax, layer_norm)
+    ):
+        yield kernels(f"`{wrap.__name__}({fn.__name__})`", (wrap(fn), fn), rows)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import statistics
 import matplotlib.figure
 import numpy as np
 
-from benchmarks import programs
+from benchmarks import everyday, programs
 from jax_ascend_ops import _table
 from jax_ascend_ops._core import methods
 from tools import proof_records, proof_report
@@ -160,17 +160,19 @@ def summaries(gains):
     yield "worst", figure(min(gains))
 
 
-def tuned_gains():
-    gains = {}
+def tuned_gains(kind=None):
+    """Those of the programs of one kind, "everyday" or "other", or else of all."""
+    gains, names = {}, [name.replace("_", " ") for name in everyday.PROGRAMS]
     for title, rows in reversed(load("tuning").items()):
         for row in rows:
-            column = gains.setdefault(f"{title}, {MODES[row['mode']]}", {})
-            column[row["label"]] = row["times_faster"]["median"]
+            if kind in (None, "everyday" if row["label"] in names else "other"):
+                column = gains.setdefault(f"{title}, {MODES[row['mode']]}", {})
+                column[row["label"]] = row["times_faster"]["median"]
     return gains
 
 
-def tuning_cells():
-    for column, gains in tuned_gains().items():
+def tuning_cells(kind):
+    for column, gains in tuned_gains(kind).items():
         yield from ((label, column, figure(value)) for label, value in gains.items())
         yield from ((f"**{name}**", column, text) for name, text in summaries(gains.values()))
 
@@ -296,8 +298,10 @@ def headline_cells():
 
 
 def program_headline_cells():
-    for column, gains in tuned_gains().items():
-        yield from ((f"`tune`, {name}", column, text) for name, text in summaries(gains.values()))
+    for kind in "everyday", "other":
+        for column, gains in tuned_gains(kind).items():
+            for name, text in summaries(gains.values()):
+                yield f"`tune`, {len(gains)} {kind} programs, {name}", column, text
     for title in reversed(load("workloads")):
         for wrapped, mode in (("wrapped", "default"), ("wrapped, fast", "fast")):
             for name, text in summaries(workload_gains()[f"{title}, {wrapped}"].values()):
@@ -306,8 +310,7 @@ def program_headline_cells():
 
 def readme():
     blocks = [
-        f"Times faster than `jax.jit`, on {len(next(iter(tuned_gains().values())))} programs. "
-        + machines("tuning"),
+        f"Times faster than `jax.jit`. {machines('tuning')}",
         pivot("", (cell for cell in program_headline_cells() if "tune" in cell[0])),
     ]
     return regenerated_within(README, README_MARKER, blocks)
@@ -361,9 +364,10 @@ def page():
         pivot("program", tracing_cells()),
         "## Tuned programs",
         "Times faster than `jax.jit`, for what `tune` returns, in a race of its own after the "
-        "search. The programs are those above, in float32 unless marked, and the bfloat16 formulas "
-        "below.",
-        pivot("program", tuning_cells()),
+        "search. First, the everyday programs of `benchmarks/everyday.py`:",
+        pivot("program", tuning_cells("everyday")),
+        "The others are those above, in float32 unless marked, and the bfloat16 formulas below.",
+        pivot("program", tuning_cells("other")),
         "## Stabilized formulas",
         "Times faster under `stabilize` than the plain program, and than our operator typed in. "
         "A derivative is taken outside the wrapper.",
@@ -438,4 +442,4 @@ def write():
         f"ops.tune, {title}": {name: found[name] for name in order}
         for title, found in ((first, default), (second, fast))
     }
-    draw(GAINS, newest, "jax.jit", (8, 7))
+    draw(GAINS, newest, "jax.jit", (8, 9))

@@ -239,5 +239,15 @@ class GradientInsideTest(Case):
         )
 
 
+class SoftmaxTest(absltest.TestCase):
+    def test_it_keeps_xlas_exponential_unless_ours_is_asked_for(self):
+        x = np.ones((2, 3), np.float32)
+        report = ops.substitutions(ops.stabilize(jax.nn.softmax), x)
+        self.assertIn("in a softmax", *report.left["exp"])
+        for options in {"only": ["exp"]}, {"mode": "correctly_rounded"}:
+            report = ops.substitutions(ops.stabilize(jax.nn.softmax, **options), x)
+            self.assertEqual(report.replaced, {"exp": 1})
+
+
 if __name__ == "__main__":
     absltest.main()

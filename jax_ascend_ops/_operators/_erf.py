@@ -33,6 +33,7 @@ from jax_ascend_ops._core.narrow import ShortFormula
 
 _AT_ZERO = float(constants.root(4 / constants.PI))  # The slope of erf at zero.
 _NEAR = 1.25
+_FOUR = np.float32(4).view(np.int32)
 # A float32 holds the constant term, 2/√π, to only 24.2 bits.
 _SMALL = Fit(
     "erf",
@@ -85,7 +86,11 @@ def _lifted(
 
 def _quotient(arithmetic: Arithmetic, a: Array) -> Number:
     """Two short polynomials run side by side, where the steps of one long one wait in turn."""
-    x = arithmetic.exactly(subnormals.widened(bits.at_most(a, 4.0)))
+    # The bits of a subnormal, read as an integer, are its value times 2^149.
+    word = bits.to_bits(a).astype(np.int32)
+    low = jnp.where(word < 2**23, word, 0)
+    normal = bits.from_bits(jnp.minimum(word - low, _FOUR).astype(np.uint32), a.dtype)
+    x = arithmetic.exactly(arithmetic.widen(normal) + low.astype(np.float64) * 2.0**-149)
     return x * arithmetic.rational(_QUOTIENT, (x * x).value)
 
 
@@ -169,7 +174,7 @@ ERF = Operator(
     exceptions=methods.FAST_EVERYWHERE
     | methods.fast_float32(_fast_erf, _fast_erf_edges)
     | {
-        methods.CPU_FLOAT32: Method(F32_IN_F64, _quotient, lambda y, _: y),
+        methods.CPU_FLOAT32: Method(F32_IN_F64, _quotient, lambda y, a: bits.nan_where(a != a, y)),
         methods.BFLOAT16: ShortFormula(
             functools.partial(short_formulas.odd_polynomial, limit=2.25, slope=_AT_ZERO),
             6,
