@@ -139,6 +139,12 @@ class TableTest(parameterized.TestCase):
     def test_what_is_left_alone(self, fn):
         self.assertEqual(tables_in(fn, jnp.ones(4, jnp.bfloat16)), 0)
 
+    def test_the_argument_may_be_one_of_several_results(self):
+        def fn(x):
+            return FORMULAS["snake"][0](lax.optimization_barrier((x[:1], jnp.cumsum(x)))[1])
+
+        self.assertEqual(tables_in(fn, jnp.ones(4, jnp.bfloat16)), 1)
+
     def test_a_rule_of_the_users_is_kept(self):
         fn = jax.custom_jvp(lambda x: jnp.sin(x) ** 2 + x)
         fn.defjvp(lambda xs, ts: (fn(*xs), ts[0] * 5))

@@ -123,6 +123,10 @@ class _Trial:
                 other = _flat(plain(*self.arguments(index)))
                 nearby = _flat(plain(*(jnp.asarray(x[4 * trial]) for x in more)))
             yield self.is_right(other, exact) & self.is_right(nearby, exact_nearby[4 * trial])
+        if "grad" in self.case.call(False):
+            with witnesses.less_headroom():
+                other = _flat(plain(*self.arguments(index)))
+            yield self.is_right(other, exact)
         yield self.is_right(_flat(jax.jit(plain)(*self.arguments(index))), exact)
 
     def wrong_value(self, wrapped, got):

@@ -84,6 +84,15 @@ def other_roundings(trial, mode, has_pi):
     )
 
 
+def less_headroom():
+    """A gradient may add two terms before it multiplies them, and then overflows a binade sooner."""
+
+    def alter(_, y, *__):
+        return np.where(abs(y) > jnp.finfo(y.dtype).max / 2, np.copysign(np.inf, y), y)
+
+    return _altered([lax.mul_p, lax.div_p], alter)
+
+
 @contextlib.contextmanager
 def doubted_float64(trial, has_pi):
     """Shows where float64 is itself wrong, or the program stands on a tie or a zero's sign.
@@ -118,11 +127,12 @@ def doubted_float64(trial, has_pi):
         unknown = np.isnan(a) | np.isnan(b)
         return jnp.asarray(np.where(unknown, trial % 2 == 0, greater(a, b)))
 
-    def place(x, original=lax.argmax_p.impl, **params):
+    def place(original, x, **params):
         return original(np.where(np.isnan(x), rng.choice([-np.inf, np.inf], x.shape), x), **params)
 
     with (
-        mock.patch.object(lax.argmax_p, "impl", place),
+        mock.patch.object(lax.argmax_p, "impl", functools.partial(place, lax.argmax_p.impl)),
+        mock.patch.object(lax.argmin_p, "impl", functools.partial(place, lax.argmin_p.impl)),
         _altered([*_FUNCTIONS, *_ADDITIONS, *_PRODUCTS, *_EXTREMES, lax.polygamma_p], alter),
         mock.patch.object(lax.gt_p, "impl", compare),
         mock.patch.object(lax.lt_p, "impl", lambda a, b: compare(b, a)),

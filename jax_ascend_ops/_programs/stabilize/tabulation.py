@@ -128,7 +128,7 @@ class _Formulas:
     """The form of each variable of a program that has one."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._program, self._places = program, {eqn: i for i, eqn in enumerate(program.live)}
         self.forms: dict[Var, _Form] = {}
         self.moves: dict[Hashable, JaxprEqn] = {}
         self._ended: set[Var] = set()  # They are rounded on purpose, and start a new formula.
@@ -215,19 +215,25 @@ class _Formulas:
 
     def steps(self, result: Var) -> list[JaxprEqn]:
         """The equations of the formula that ends here, in order."""
-        form, program = self.forms[result], self._program
-        found = program.upstream([result], lambda eqn: eqn.outvars[0] not in form)
-        inside = {eqn for var, eqn in found.items() if var not in form}
-        return [eqn for eqn in program.live if eqn in inside]
+        found, waiting = set[JaxprEqn](), [result]
+        argument, _, factor = self.forms[result]
+        for var in waiting:
+            eqn = None if var in (argument, factor) else self._program.source.get(var)
+            if eqn and eqn not in found and len(found) <= _MOST_STEPS:
+                found.add(eqn)
+                waiting += variables(eqn.invars)
+        return sorted(found, key=self._places.__getitem__)
 
     def is_long(self, steps: Sequence[JaxprEqn]) -> bool:
         """An affine formula never is. It may stand in a derivative rule, where it is transposed."""
+        if len(steps) > _MOST_STEPS:
+            return False
         varying = [eqn for eqn in steps if self.forms[eqn.outvars[0]] != _Form()]
         inner = [eqn for eqn, *_ in walking.walk(varying)]
         casts = sum(kinds.has(e, _FREE) or e.primitive is lax.convert_element_type_p for e in inner)
         functions = sum((f := _function_of(eqn)) is not None and not f.exact for eqn in inner)
         cost = len(inner) - casts + functions * (_FUNCTION - 1)
-        return _LONG <= cost <= _MOST_STEPS and bool(functions or any(map(self._bends, varying)))
+        return cost >= _LONG and bool(functions or any(map(self._bends, varying)))
 
     def _bends(self, eqn: JaxprEqn) -> bool:
         varying = [isinstance(x, Var) and self.forms.get(x) != _Form() for x in eqn.invars]
