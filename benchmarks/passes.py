@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from benchmarks import cliffs, programs, timing
+from benchmarks import cliffs, everyday, programs, timing
 from jax_ascend_ops._programs.calling import wrapping
 from jax_ascend_ops._programs.substitute import pipeline
 from jax_ascend_ops._programs.substitute.job import Job
@@ -32,6 +32,7 @@ def dropout(key, x):
 def cases():
     """For each pass, programs that it is meant for: a label, a function and its arguments."""
     x = cliffs.uniform(2**20)
+    square = x.reshape(1024, 1024).astype(jnp.bfloat16)
     return {
         "share_operands": [
             ("sine and cosine", both, [x]),
@@ -53,6 +54,10 @@ def cases():
             ("density of 8191 points", density, [x[:8191] / 50]),
             ("argmax of rows of 4096", lambda x: x.argmax(1), [x.reshape(-1, 4096)]),
         ],
+        "defer_stretches": [("kernel regression", *everyday.kernel_regression())],
+        "widen_products": [
+            (f"bfloat16, {n} × 1024 × 1024", jnp.matmul, [square[:n], square]) for n in (1, 512)
+        ],
         "fuse_draws": [
             ("random bits", lambda key: jax.random.bits(key, x.shape), [jax.random.key(0)]),
             ("dropout", dropout, [jax.random.key(0), x]),
@@ -61,8 +66,12 @@ def cases():
     }
 
 
-def with_passes(passes, fn):
-    return wrapping.transformed(fn, lambda: Job(Policy(), passes))
+# These passes run only on request.
+OPTIONS = {"defer_stretches": {"blocks": 2**20}, "widen_products": {"widens_products": True}}
+
+
+def with_passes(passes, policy, fn):
+    return wrapping.transformed(fn, lambda: Job(policy, passes))
 
 
 def measure_all():
@@ -70,9 +79,12 @@ def measure_all():
     every, found = pipeline.passes(), cases()
     for each in filter(lambda each: each.__name__ in found, every):
         others = tuple(other for other in every if other is not each)
+        policy = Policy(**OPTIONS.get(each.__name__, {}))
         for label, fn, arguments in found[each.__name__]:
             arguments = jax.device_put(arguments)
-            pair = [timing.compiled(with_passes(p, fn), *arguments) for p in (every, others)]
+            pair = [
+                timing.compiled(with_passes(p, policy, fn), *arguments) for p in (every, others)
+            ]
             times = timing.race(dict(enumerate(pair)))
             row = {
                 "pass": each.__name__,

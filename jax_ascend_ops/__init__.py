@@ -1,4 +1,8 @@
-"""Elementwise operators for JAX: fast, and with error bounds checked on every float32."""
+"""Elementwise operators for JAX, with error bounds checked on every float32.
+
+`tune`, `stabilize` and `reproducible` make a whole program faster, right where it was wrong, or the
+same to the bit on every machine.
+"""
 
 from jax_ascend_ops import _operators, tiling
 from jax_ascend_ops._blockwise import blockwise

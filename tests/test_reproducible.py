@@ -252,6 +252,44 @@ class StepTest(parameterized.TestCase):
         np.testing.assert_array_equal(got, [12, 13, 3])
 
 
+class DeviceChoiceTest(absltest.TestCase):
+    """Where JAX leaves a choice to the device, the program that a GPU gets leaves none."""
+
+    def test_the_cpus_branch_is_taken_everywhere(self):
+        fn = ops.reproducible(
+            lambda n: lax.platform_dependent(n, cpu=lambda n: n + 7, default=lambda n: n * 9)
+        )
+        self.assertEqual(fn(np.array(2, np.int32)), 9)
+        self.assertNotIn("multiply", support.exported_text(fn, "cuda", np.array(2, np.int32)))
+        with self.assertRaisesRegex(ValueError, "platform_dependent` at test_reproducible.py"):
+            ops.reproducible(lambda x: lax.platform_dependent(x, cuda=abs))(X)
+
+    def test_an_empty_array_holds_zeros(self):
+        fn = ops.reproducible(lambda x: (lax.empty((3,), "f4"), lax.empty((3,), "i4"), x))
+        self.assertNotIn("custom_call", support.exported_text(fn, "cuda", X))
+        assert_same_bits(fn(X)[:2], [np.zeros(3, "f4"), np.zeros(3, "i4")])
+
+    @absltest.skipUnless("is_stable" in inspect.signature(lax.top_k).parameters, "it always is")
+    def test_top_k_is_stable(self):
+        for x in X, X.astype("i4"):
+            fn = ops.reproducible(lambda x: lax.top_k(x, 2, is_stable=False))
+            self.assertNotIn("is_stable = false", jax.jit(fn).lower(x).as_text())
+
+    def test_an_exported_function_of_integers_is_refused(self):
+        n = np.arange(3, dtype=np.int32)
+        exported = jax.export.export(jax.jit(lambda n: jnp.sin(n.astype("f4")).argmax()))(n)
+        with self.assertRaisesRegex(ValueError, "call_exported"):
+            ops.reproducible(exported.call)(n)
+
+    def test_a_trace_digest_tells_the_two_layouts_of_random_bits_apart(self):
+        def digest(setting):
+            with jax.threefry_partitionable(setting):
+                fn = ops.reproducible(lambda key: jax.random.bits(key, (4,)))
+                return fn.trace_digest(jax.random.key(0))
+
+        self.assertNotEqual(digest(True), digest(False))
+
+
 def loss(w, x):
     def layer(h, _):
         return jax.nn.gelu(h @ w + w[:1]), None

@@ -85,7 +85,7 @@ def other_roundings(trial, mode, has_pi):
 
 
 def less_headroom():
-    """A gradient may add two terms before it multiplies them, and then overflows a binade sooner."""
+    """A gradient may add two terms before it multiplies them, and so overflow a binade sooner."""
 
     def alter(_, y, *__):
         return np.where(abs(y) > jnp.finfo(y.dtype).max / 2, np.copysign(np.inf, y), y)

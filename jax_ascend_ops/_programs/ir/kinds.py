@@ -102,7 +102,8 @@ _NAMES = {
     Kind.EXACT: """abs argmax argmin ceil eq eq_to floor ge gt is_finite le le_to lt lt_to ne
         nextafter reduce_precision rem round sign top_k""",
     Kind.DECISION: "bitcast_convert_type ceil empty empty2 floor nextafter rng_uniform round sign",
-    Kind.FOREIGN: "ffi_call io_callback pallas_call pure_callback rng_bit_generator rng_uniform",
+    Kind.FOREIGN: """call_exported ffi_call io_callback pallas_call pure_callback rng_bit_generator
+        rng_uniform""",
     Kind.LOGARITHM: "log log2",
     Kind.PERIODIC: "cos cospi fmod rem sin sincos sinpi tan tanpi",
     Kind.POLE_AT_ZERO: "cbrt digamma div lgamma log log2 pow rsqrt sqrt",

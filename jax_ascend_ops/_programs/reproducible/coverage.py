@@ -31,8 +31,8 @@ class Treatment(enum.Enum):
 
 
 SERVED = "float32", "bfloat16", "float16"
-_SPECIAL = """bitcast_convert_type conv_general_dilated convert_element_type dot_general iota
-    scatter select_and_scatter_add sort"""
+_SPECIAL = """bitcast_convert_type conv_general_dilated convert_element_type dot_general empty
+    iota scatter select_and_scatter_add sort top_k"""
 _BY_NAME = (
     dict.fromkeys(_SPECIAL.split(), Treatment.SPECIAL)
     | dict.fromkeys(steps.ARITHMETIC, Treatment.ARITHMETIC)
@@ -74,6 +74,8 @@ def _cause(eqn: JaxprEqn, offered: Treatment | None) -> str | None:
         return kinds.title(eqn)
     if kinds.has(eqn, Kind.BILINEAR) and floats and not is_float(eqn.outvars[0]):
         return name
+    if name == "empty":
+        return None
     casts = name == "convert_element_type" and all(jnp.finfo(t).dtype == t for t in floats)
     odd = [t.name for t in floats if t.name not in (*SERVED, *["float64"] * casts)]
     return odd[0] if odd and offered not in (Treatment.UNCHANGED, Treatment.ENTERED) else None
@@ -86,7 +88,12 @@ def _has_floats(eqn: JaxprEqn) -> bool:
 def treatment_of(eqn: JaxprEqn) -> Treatment:
     """What cannot be fixed, and so has been allowed, is `UNCHANGED`."""
     offered = _offered(eqn)
-    served = offered is Treatment.ENTERED or eqn.primitive.name in ("scatter", "sort")
+    served = offered is Treatment.ENTERED or eqn.primitive.name in (
+        "empty",
+        "scatter",
+        "sort",
+        "top_k",
+    )
     fixed = offered and (served or _has_floats(eqn)) and not _cause(eqn, offered)
     return offered if offered and fixed else Treatment.UNCHANGED
 

@@ -77,6 +77,9 @@ def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
     }
     params = {key: text for key, text in params.items() if (key, text) != ("num_streams", "1")}
     params = {} if eqn.primitive.name == "squeeze" else params
+    if name in ("random_bits", "random_split"):
+        with eqn.ctx.manager:
+            params |= {} if jax.config.values["jax_threefry_partitionable"] else {"layout": "old"}
     inputs = sorted(operands) if name in _COMMUTATIVE else operands
     whole = _hashed(name, params, inputs, [of_program(body) for body in walking.bodies(eqn)])
     return [_hashed(whole, i, _type(var)) for i, var in enumerate(eqn.outvars)]

@@ -16,7 +16,7 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom, Read
-from jax_ascend_ops._programs.ir import flattening, widening
+from jax_ascend_ops._programs.ir import flattening, source_lines, widening
 from jax_ascend_ops._programs.ir.program import Program, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
 from jax_ascend_ops._programs.ir.widening import is_inexact
@@ -40,11 +40,31 @@ def fixed(closed: Any, _: Any = None) -> Callable[..., list[Any]]:
     own = {
         eqn: functools.partial(_step, program, eqn) for eqn in filter(_is_replaced, program.eqns)
     }
+    own |= {e: functools.partial(_as_on_a_cpu, e) for e in filter(_asks_platform, program.eqns)}
     return functools.partial(program, steps=descent.steps(program) | own)
 
 
 def _is_replaced(eqn: JaxprEqn) -> bool:
-    return treatment_of(eqn) not in (Treatment.UNCHANGED, Treatment.ENTERED)
+    return _asks_platform(eqn) or treatment_of(eqn) not in (Treatment.UNCHANGED, Treatment.ENTERED)
+
+
+def _asks_platform(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name == "platform_index" or bool(eqn.params.get("branches_platforms"))
+
+
+def _as_on_a_cpu(eqn: JaxprEqn, read: Read) -> Sequence[Any]:
+    """Every device takes the branch of `lax.platform_dependent` that a CPU would."""
+    platforms = eqn.params.get("branches_platforms") or eqn.params["platforms"]
+    index = next((i for i, names in enumerate(platforms) if not names or "cpu" in names), None)
+    if index is None:
+        line = source_lines.line_of(eqn.source_info.traceback)
+        raise ValueError(
+            f"reproducible cannot fix `platform_dependent` at {line}; give it a `cpu` or a "
+            "`default` branch, which every device will take"
+        )
+    if not eqn.invars:
+        return [np.int32(index)]
+    return fixed(eqn.params["branches"][index])(*map(read, eqn.invars[1:]))
 
 
 def _step(program: Program, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
@@ -88,9 +108,23 @@ def _results(eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
         case Treatment.EXTREME:  # Which zero it picks depends on the order.
             return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
         case Treatment.EXACT:
-            results = jaxprs.bind(eqn, list(map(steps.one_nan, operands)))
-            return [steps.flushed(y) if is_inexact(y.dtype) else y for y in results]
+            return _exact(eqn, *operands)
     return _SPECIAL[eqn.primitive.name](eqn, *operands)
+
+
+def _exact(eqn: JaxprEqn, *operands: Array) -> Sequence[Array]:
+    results = jaxprs.bind(eqn, list(map(steps.one_nan, operands)))
+    return [steps.flushed(y) if is_inexact(y.dtype) else y for y in results]
+
+
+def _stable(eqn: JaxprEqn) -> JaxprEqn:
+    """The same step, which keeps equal elements in their order. An older `top_k` always does."""
+    return eqn.replace(params=eqn.params | {key: True for key in eqn.params if key == "is_stable"})
+
+
+def _zeros(eqn: JaxprEqn) -> Sequence[Array]:
+    (y,) = jaxprs.bind(eqn, [])
+    return [y if jax.dtypes.issubdtype(y.dtype, jax.dtypes.extended) else jnp.zeros_like(y)]
 
 
 def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
@@ -192,8 +226,10 @@ _SPECIAL: dict[str, Any] = {
     "conv_general_dilated": _convolution,
     "convert_element_type": _cast,
     "dot_general": _dot,
+    "empty": _zeros,
     "iota": _iota,
     "scatter": _scatter,
     "select_and_scatter_add": _pooling_slope,
-    "sort": lambda eqn, *xs: jaxprs.bind(eqn.replace(params=eqn.params | {"is_stable": True}), xs),
+    "sort": lambda eqn, *xs: jaxprs.bind(_stable(eqn), xs),
+    "top_k": lambda eqn, x: _exact(_stable(eqn), x),
 }
