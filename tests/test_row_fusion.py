@@ -17,7 +17,7 @@ _CONTEXT = types.SimpleNamespace(is_forward_compat=lambda: False)
 
 def for_a_gpu(fn):
     x = jax.ShapeDtypeStruct((64, 256), np.float32)
-    return jax.jit(ops.substitute(fn)).trace(x).lower(lowering_platforms=["cuda"]).as_text()
+    return jax.jit(ops.substitute(fn)).trace(x).lower(lowering_platforms=("cuda",)).as_text()
 
 
 def layer_norm(x):
@@ -28,8 +28,7 @@ def layer_norm(x):
 class RowFusionTest(parameterized.TestCase):
     @parameterized.parameters(jax.nn.softmax, jax.nn.log_softmax, layer_norm)
     def test_there_is_no_map_and_no_shift(self, fn):
-        if jax.__version_info__ >= (0, 12, 1) or fn is jax.nn.softmax:
-            self.assertNotRegex(for_a_gpu(lambda x: fn(x)), r"stablehlo\.(map|shift)")
+        self.assertNotRegex(for_a_gpu(lambda x: fn(x)), r"stablehlo\.(map|shift)")
 
     def test_any_other_kernel_stays_a_map(self):
         self.assertIn("stablehlo.map", for_a_gpu(jnp.exp))

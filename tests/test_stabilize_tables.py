@@ -145,6 +145,25 @@ class TableTest(parameterized.TestCase):
 
         self.assertEqual(tables_in(fn, jnp.ones(4, jnp.bfloat16)), 1)
 
+    def test_constants_are_rounded_as_written(self):
+        def fn(x):
+            return jnp.where(True, jnp.sqrt(x - jnp.log(2.0)) * jnp.cos(x), x)
+
+        x = jnp.bfloat16(np.log(2))
+        self.assertEqual((tables_in(fn, x), ops.stabilize(fn)(x)), (1, 0))
+
+    def test_a_closed_over_array_gives_the_same_bits_whether_or_not_it_is_traced(self):
+        def fn(x, a):
+            return ops.reproducible(ops.stabilize(lambda x: jnp.sin(x * a + 1) * 7))(x)
+
+        x, a = every("bfloat16", 9)[::99], jnp.bfloat16(3)
+        np.testing.assert_array_equal(fn(x, a), jax.jit(fn)(x, a))
+
+    def test_a_derivative_for_which_we_have_no_kernel(self):
+        fn = ops.stabilize(lambda x: ops.trigamma(x * 2 + 1) * 3)
+        got = jax.grad(jax.grad(fn))(jnp.bfloat16(1.5))
+        self.assertEqual(got, jnp.bfloat16(12 * scipy.special.polygamma(3, 4)))
+
     def test_a_rule_of_the_users_is_kept(self):
         fn = jax.custom_jvp(lambda x: jnp.sin(x) ** 2 + x)
         fn.defjvp(lambda xs, ts: (fn(*xs), ts[0] * 5))

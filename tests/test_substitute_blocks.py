@@ -171,6 +171,19 @@ class BlocksTest(parameterized.TestCase):
         self.assert_as_in_jax(form, 200, operands(53, 40))
         self.assertLess(temporaries(form(in_blocks(2**18))), 32 * MIB)
 
+    def test_vmap_leaves_a_shared_result_without_an_axis(self):
+        x, w = operands(5, 4)
+        for wrap in in_blocks(200), ops.substitute, functools.partial(ops.stabilize, wide=True):
+            fn = wrap(lambda x, w: ((x @ w).sum(), w * 2))
+            np.testing.assert_array_equal(jax.vmap(fn, (0, None), (0, None))(x, w)[1], w * 2)
+
+    def test_a_stretch_may_give_keys(self):
+        def fn(keys, x, w):
+            return jnp.where(x @ w > 0, keys, keys[:, ::-1])[:, 0]
+
+        arrays = jax.random.split(jax.random.key(0), (53, 40)), *operands(53, 40)
+        self.assertTrue((jax.jit(in_blocks(200)(fn))(*arrays) == fn(*arrays)).all())
+
     def test_columns_are_cut_if_a_row_is_too_long(self):
         with mock.patch.object(stretches, "SHORTEST_ROW", 8):
             form = functools.partial(FORMS["inside"], fn=cross_entropy)

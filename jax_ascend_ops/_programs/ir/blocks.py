@@ -139,13 +139,15 @@ class _Joined:
         def blank(y: Array, var: Var) -> Array:
             # To update part of a bfloat16 array, XLA would convert all of it and back.
             narrow = jnp.issubdtype(y.dtype, jnp.floating) and y.dtype.itemsize < 4
-            return compiler.blank_for(y, shape_of(var), np.float32 if narrow else y.dtype)
+            return compiler.blank_for(y, shape_of(var), np.float32 if narrow else None)
 
         return list(map(blank, example, self.eqn.outvars))
 
     def add(self, state: Sequence[Array], ys: Sequence[Array], block: Block) -> list[Array]:
         return [
-            compiler.updated(x, y.astype(x.dtype), block.start(x.shape[self.axis]), self.axis)
+            compiler.updated(
+                x, _as_type(y, jax.typeof(x)), block.start(x.shape[self.axis]), self.axis
+            )
             for x, y in zip(state, ys, strict=True)
         ]
 

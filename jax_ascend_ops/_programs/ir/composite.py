@@ -47,6 +47,7 @@ class Composite:
       name: What the table of kinds, and messages, call it.
       recomputes: Whether a derivative computes the body's steps again, and stores none of them.
       needs_x64: Whether 64-bit types are on while it is lowered.
+      batches_all: Whether `vmap` gives every result an axis, to keep a gradient's sums inside.
     """
 
     donated: tuple[int, ...] = ()
@@ -54,6 +55,7 @@ class Composite:
     name: ClassVar[str] = "ascend_call"
     recomputes: ClassVar[bool] = False
     needs_x64: ClassVar[bool] = False
+    batches_all: ClassVar[bool] = False
 
     def __call__(self, closed: Any, *operands: Any) -> Sequence[Any]:
         """Applies a closed jaxpr. What it closes over becomes an operand."""
@@ -210,9 +212,19 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Any, *, jaxpr: Any, composi
     if not named and all(dim is None for dim in dims):
         return composite(jaxpr, *operands), [None] * len(jaxpr.out_avals)
     options = {"axis_name": axis.name, "axis_size": axis.size, "spmd_axis_name": axis.spmd_name}
-    batched = jax.vmap(Program.of(jaxpr), tuple(dims), **options)
-    results, _ = _call(composite, jaxpr, (*dims, *options.values()), batched, operands)
-    return results, [0] * len(results)
+
+    def parted(*xs: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+        """The results that have the new axis, and the others, by their places."""
+        ys = dict(enumerate(jaxprs.evaluate(jaxpr, xs)))
+        shared = {i: y for i, y in ys.items() if getattr(y, "batch_dim", None) is None}
+        shared = {} if composite.batches_all else shared
+        return {i: y for i, y in ys.items() if i not in shared}, shared
+
+    batched = jax.vmap(parted, tuple(dims), (0, None), **options)
+    purpose = *dims, *options.values(), composite.batches_all
+    (own, shared), _ = _call(composite, jaxpr, purpose, batched, operands)
+    results, places = own | shared, range(len(jaxpr.out_avals))
+    return [results[i] for i in places], [0 if i in own else None for i in places]
 
 
 def _without_high_level_steps(*operands: Any, jaxpr: Any, composite: Any) -> Sequence[Any]:

@@ -32,6 +32,7 @@ class _Fixed(Composite):
 
     allowed: frozenset[str] = frozenset()
     name = "ascend_reproducible"
+    batches_all = True
 
     def lower(self, closed: Any, operands: Sequence[Any], target: Target) -> Sequence[Any]:
         compiler.refuse_fast_math()

@@ -12,13 +12,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, in_numpy
 from jax_ascend_ops._core import nan_checks, narrow, primitive
 from jax_ascend_ops._core.definition import Function, Point
 from jax_ascend_ops._core.dispatch import Kernel
-from jax_ascend_ops._programs.ir import flattening, keys
+from jax_ascend_ops._jax import jaxprs
+from jax_ascend_ops._programs.ir import flattening, keys, walking
 
 _MOST_TABLES = 256
 _SCALAR = jax.ShapeDtypeStruct((), np.float64)
@@ -55,6 +56,10 @@ def _evaluated(closed: Any, *arrays: np.ndarray) -> np.ndarray:
             results = in_numpy.results(eqn, operands)
         values.update(zip(eqn.outvars, results, strict=True))
     return np.broadcast_to(in_numpy.read(values, program.results[0]), arrays[0].shape)
+
+
+def _run(closed: Any, x: Array) -> Array:
+    return jaxprs.evaluate(closed, [x, np.float64(1)])[0]
 
 
 def _rounded_once(y: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -97,14 +102,22 @@ class Table:
         return [y.astype(x.dtype)]
 
     def _partial(self, at: Point, t: Array) -> Array:
-        return self._slope._scaled(at(self._slope._function), t)
+        if table := self._slope:
+            return table._scaled(at(table._function), t)
+        with jax.enable_x64(True):
+            slope = jnp.vectorize(lambda x: _run(self._derivative, x))(at.x.astype(np.float64))
+            return t * slope.astype(t.dtype)
 
     @functools.cached_property
-    def _slope(self) -> "Table":
-        def formula(x: Array) -> Array:
-            return jax.core.eval_jaxpr(self._closed.jaxpr, self._closed.consts, x, np.float64(1))[0]
+    def _derivative(self) -> Any:
+        return traced(lambda x, t: jax.jvp(functools.partial(_run, self._closed), [x], [t])[1])
 
-        return table_of(traced(lambda x, t: jax.jvp(formula, [x], [t])[1]), self._dtype, True)
+    @functools.cached_property
+    def _slope(self) -> "Table | None":
+        """None for the high derivatives of the gamma family, for which we have no kernel."""
+        steps = walking.walk(self._derivative.eqns)
+        lacking = any(eqn.primitive is lax.polygamma_p for eqn, *_ in steps)
+        return None if lacking else table_of(self._derivative, self._dtype, True)
 
     def _scaled(self, slope: Array, t: Array) -> Array:
         if self._drops:

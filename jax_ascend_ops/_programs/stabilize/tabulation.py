@@ -18,7 +18,7 @@ from jax_ascend_ops._core.definition import Function
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom
-from jax_ascend_ops._programs.ir import constants, flattening, kinds, notes, source_lines, walking
+from jax_ascend_ops._programs.ir import flattening, kinds, notes, source_lines, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import (
     Program,
@@ -115,7 +115,8 @@ def _is_step(eqn: JaxprEqn) -> bool:
         return False
     if kinds.has(eqn, Kind.CALL):
         (body,) = walking.bodies(eqn)
-        return source_lines.is_ours(body) and all(map(_is_step, Program.of(body).live))
+        inner = Program.of(body)
+        return source_lines.is_ours(body) and not inner.consts and all(map(_is_step, inner.live))
     if eqn.primitive is lax.select_n_p:
         return types[0] == np.bool_ and len(eqn.invars) == 3
     if eqn.primitive.name in _ARITHMETIC:
@@ -134,9 +135,6 @@ class _Formulas:
         self._ended: set[Var] = set()  # They are rounded on purpose, and start a new formula.
         self._arguments: set[Var | None] = set()
         self._terms: dict[Var, collections.Counter[Hashable]] = {}
-        for var, value in program.consts.items():
-            if not shape_of(var) and constants.only_value(value) is not None:
-                self.forms[var] = _Form()
         for eqn in program.live:
             if (_is_move(eqn) or _is_step(eqn)) and (form := self._form(eqn)) is not None:
                 self.forms[eqn.outvars[0]] = form
@@ -243,32 +241,31 @@ class _Formulas:
 
 
 def _on_scalars(program: Program, *arguments: Any) -> Array:
-    """The result of a formula's steps, from float64 scalars."""
-    values = {**program.consts, **dict(zip(program.inputs, arguments, strict=True))}
+    """A formula's result, from float64 scalars. Its constants are rounded as they are written."""
+    values = dict(zip(program.inputs, arguments, strict=True))
+    fixed = set[Var]()
 
     def read(atom: Atom) -> Any:
-        x = atom.val if isinstance(atom, Literal) else values[atom]
-        if isinstance(atom, Literal) or atom in program.consts:
-            return np.asarray(x, type_of(atom).dtype).astype(float if is_real(atom) else None)[()]
-        return x
+        if isinstance(atom, Var):
+            return values[atom]
+        x = np.asarray(atom.val, type_of(atom).dtype)
+        return jnp.asarray(x if x.dtype == np.bool_ else x.astype(np.float64))
 
     for eqn in program.eqns:
         operands, (result,) = list(map(read, eqn.invars)), eqn.outvars
         if kinds.has(eqn, Kind.CALL):
             y = _on_scalars(Program.of(*walking.bodies(eqn)).pruned(), *operands)
         elif function := _function_of(eqn):
-            (y,) = primitive.bind(Kernel(function), *map(jnp.asarray, operands))
-        elif eqn.primitive is lax.convert_element_type_p:
-            y = operands[0]
-            if isinstance(y, np.generic):  # A constant is rounded as it is written.
-                y = y.astype(type_of(result).dtype)
-            y = y.astype(np.float64 if is_real(result) else np.bool_)
+            (y,) = primitive.bind(Kernel(function), *operands)
         elif eqn.primitive.name in _ARITHMETIC:
             (y,) = jaxprs.bind(eqn, operands)
         else:
-            (y,) = operands
+            y = operands[0].astype(np.float64 if is_real(result) else np.bool_)
+        if fixed.issuperset(variables(eqn.invars)):
+            fixed.add(result)
+            y = lax.convert_element_type(y, type_of(result).dtype).astype(y.dtype)
         values[result] = y
-    return jnp.asarray(read(program.results[0]))
+    return read(program.results[0])
 
 
 def _lookup(program: Program, formulas: _Formulas, result: Var, job: Job) -> Builder | None:
@@ -279,9 +276,7 @@ def _lookup(program: Program, formulas: _Formulas, result: Var, job: Job) -> Bui
         return None
     if not formulas.is_long(steps := formulas.steps(result)):
         return None
-    consts = {var: x for var, x in program.consts.items() if var in formulas.forms}
-    consts = {var: x for var, x in consts.items() if var not in (argument, factor)}
-    formula = Program([argument, factor or Var(argument.aval)], steps, [result], consts)
+    formula = Program([argument, factor or Var(argument.aval)], steps, [result])
     closed = tables.traced(functools.partial(_on_scalars, formula))
     with tables.on_scalars():
         closed = masking.mask_tangents(flattening.flatten(closed), job).traced()
