@@ -13,6 +13,7 @@ from jax_ascend_ops import _programs
 from jax_ascend_ops._programs.ir import flattening, keys
 from jax_ascend_ops._programs.stabilize.recognition import replace_formulas
 from jax_ascend_ops._programs.substitute import pipeline
+from jax_ascend_ops._programs.substitute.cpu.regions import defer_stretches
 from jax_ascend_ops._programs.substitute.job import Job
 from jax_ascend_ops._programs.substitute.policy import Policy
 from tests import programs
@@ -36,16 +37,26 @@ def everything(x):
     y = lax.map(jnp.tanh, jnp.exp(jnp.tanh(jnp.exp(x))))
     softplus = jnp.log(1 + jnp.exp(y)).sum(1)
     drawn = jax.random.uniform(jax.random.key(0), x.shape)
-    return drawn, jnp.sin(x), jnp.cos(x), softplus, jax.nn.softmax(x * 0.3)
+    signs = jnp.sign(x[:4]).astype(jnp.bfloat16)
+    product = (signs @ signs).astype(x.dtype)
+    return drawn, jnp.sin(x), jnp.cos(x), softplus, jax.nn.softmax(x * 0.3), product
+
+
+def described(program):
+    return str(program.traced()), [eqn.params.get("in_row") for eqn in program.eqns].count(True)
 
 
 class PassTest(parameterized.TestCase):
     @parameterized.named_parameters((each.__name__, i) for i, each in enumerate(PASSES))
     def test_each_pass_gives_another_program_that_runs(self, index):
         x = np.resize(X, (1024, 4))
-        closed, policy = jax.make_jaxpr(everything)(x), Policy(stabilizes=True)
+        closed, size = (
+            jax.make_jaxpr(everything)(x),
+            256 if PASSES[index] is defer_stretches else (),
+        )
+        policy = Policy("correctly_rounded", stabilizes=True, blocks=size, widens_products=True)
         before, after = (Job(policy, PASSES[:count])(closed) for count in (index, index + 1))
-        self.assertNotEqual(*(str(each.traced()) for each in (before, after)))
+        self.assertNotEqual(*map(described, (before, after)))
         expected = list(programs.run(everything, x))
         programs.assert_close(programs.run(after.__call__, x), expected)
 

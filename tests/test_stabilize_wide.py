@@ -115,7 +115,7 @@ class WideTest(parameterized.TestCase):
             calls = (
                 lambda x, op=op: getattr(ops, op.name)(*[x, x + 1][: op.arity]) for op in chosen
             )
-            calls = *calls, lambda x: x ** jnp.int32([3]), lambda x: 0.9**x, lambda x: x**2.5
+            calls = *calls, lambda x: x ** jnp.int32([3]), lambda x: 0.875**x, lambda x: x**2.5
             return [(call(x), jax.jvp(call, [x], [x])) for call in calls]
 
         x = np.float32([0.3])

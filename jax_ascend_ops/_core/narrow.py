@@ -89,4 +89,4 @@ def looked_up(table: np.ndarray, platform: Platform, x: Array, dtype: Any = None
     # where the entries that are usually read fill the cache.
     entries = table.astype(np.uint32) if x.dtype == np.float16 and platform == "cpu" else table
     found = compiler.look_up(jnp.asarray(entries), index)
-    return bits.from_bits(found.astype(table.dtype), dtype or x.dtype)
+    return bits.from_bits(found.astype(table.dtype if dtype else word.dtype), dtype or x.dtype)

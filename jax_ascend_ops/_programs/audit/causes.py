@@ -15,7 +15,7 @@ from jax_ascend_ops._programs.audit.judging import Judge
 from jax_ascend_ops._programs.audit.tape import Machine, Tape
 from jax_ascend_ops._programs.ir import kinds
 from jax_ascend_ops._programs.ir.kinds import Kind
-from jax_ascend_ops._programs.ir.program import Program
+from jax_ascend_ops._programs.ir.program import Program, shape_of
 from jax_ascend_ops._programs.ir.source_lines import Line
 
 _TRAILS, _FEWEST = 512, 16  # In all, and for one result.
@@ -141,6 +141,21 @@ def _unexplained(
     else:
         detail = f"The result is {value:.7g} under jit, and {stepwise:.7g} one step at a time."
         advice = "XLA has fused or reordered these steps. Write them so that either order is right."
-        described = Diagnosis(diagnosis.ROUNDING, (), detail, advice)
+        # A difference that is exact by luck when it is run alone may not be so under jit.
+        cancelling = [e for e in steps if _cancels(tape, e, actual.shape, places[:1])][:1]
+        steps, kind = (
+            cancelling or steps,
+            diagnosis.CANCELLATION if cancelling else diagnosis.ROUNDING,
+        )
+        described = Diagnosis(kind, (), detail, diagnosis.ADVICE[kind] if cancelling else advice)
     sites = (Site(tape, eqn, 0, None) for eqn in steps[:1])
     return [Cause(s.line, s.steps, described, 1, {index: places.tolist()}) for s in sites]
+
+
+def _cancels(tape: Tape, eqn: JaxprEqn, shape: tuple[int, ...], place: np.ndarray) -> bool:
+    """Whether it is an addition of this shape, whose terms nearly cancel at this element."""
+    if not kinds.has(eqn, Kind.ADDITION) or shape_of(eqn.outvars[0]) != shape:
+        return False
+    atoms = eqn.outvars[0], eqn.invars[0]
+    total, term = (abs(np.broadcast_to(tape[x].shadows[0], shape).flat[place]) for x in atoms)
+    return bool(total < 2.0**-10 * term)

@@ -29,7 +29,7 @@ OVERFLOW, UNDERFLOW, NAN, CANCELLATION = "overflow", "underflow", "NaN", "cancel
 PHASE, FUNCTION, ROUNDING = "rounded phase", "inaccurate function", "accumulated rounding"
 SIGN = "sign"  # No fault: a factorisation may give a vector of either sign.
 
-_ADVICE = {
+ADVICE = {
     OVERFLOW: "Shift or scale the values, or work with their logarithms.",
     UNDERFLOW: "Shift or scale the values, or work with their logarithms.",
     NAN: "Keep the operand in the function's domain, in a branch that `where` drops too.",
@@ -96,7 +96,7 @@ def of(site: Site, spot: int, tolerance: float) -> Diagnosis:
     if kind == NAN and not known and eqn.primitive.name == "mul" and not is_transposed(eqn):
         known = _TIMES_INFINITY
     return Diagnosis(
-        kind, inputs, detail, known or _ADVICE[kind], known not in (None, _ROOT_AT_ZERO)
+        kind, inputs, detail, known or ADVICE[kind], known not in (None, _ROOT_AT_ZERO)
     )
 
 
