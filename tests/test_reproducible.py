@@ -3,6 +3,8 @@
 import functools
 import inspect
 import re
+import subprocess
+import sys
 from fractions import Fraction
 
 import gmpy2
@@ -15,6 +17,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
+from jax_ascend_ops._programs.ir import kinds
+from jax_ascend_ops._programs.reproducible import decompositions
 from tests import libraries, programs, support
 
 DTYPES = "float32", "bfloat16", "float16"
@@ -391,32 +395,71 @@ class CompositionTest(parameterized.TestCase):
         programs.assert_close(norm.mean[...], X.mean(0) / 2)
 
 
+# JAX's primitives that need no kind. Each is exact on integers, and is refused if it holds floats.
+WITHOUT_A_KIND = """accum_grad_in_ref addupdate after_all all_gather_done all_gather_reduced
+    all_gather_reduced_start all_gather_start all_to_all_done all_to_all_start approx_top_k
+    axis_index box_get box_set broadcast_to call_hi_primitive call_hi_primitive_linearized check
+    cholesky_update composite core_map create_linear create_token cudnn_fusion custom_jvp_call_jaxpr
+    custom_partitioning custom_vmap_call dce_sink dim_as_value dimension_size dot_general_ext
+    dot_product_attention_bwd dot_product_attention_bwd_wrapper dot_product_attention_fp8_bwd
+    dot_product_attention_fp8_bwd_wrapper dot_product_attention_fp8_fwd
+    dot_product_attention_fp8_fwd_wrapper dot_product_attention_fwd
+    dot_product_attention_fwd_wrapper dynamic_update_slice_async_done
+    dynamic_update_slice_async_start eig eigh empty_ref free_ref freeze from_edtype geqp3 geqrf get
+    hessenberg householder_product inspect_sharding iota_2x32_shape layout_constraint linear_call
+    log_extend log_read lu_pivots_to_permutation mulhi new_box new_log new_ref ormqr pbroadcast_done
+    pbroadcast_dynamic pbroadcast_start philox2x32 philox4x32 pin platform_index pmax_scatter
+    pmin_scatter ppermute_done ppermute_start precv preduced psend psum_done psum_invariant_start
+    psum_start pxor ragged_all_to_all random_bits random_clone random_fold_in random_gamma
+    random_gamma_grad random_poisson random_seed random_split random_unwrap random_wrap raw_bits
+    reduce_scatter_done reduce_scatter_start reduced_vary_cast reduced_vary_cast_p relayout
+    remat_opt run_state scaled_dot scaled_matmul scaled_matmul_wrapper schur select_and_gather_add
+    select_and_scatter shape_assertion svd swap symmetric_product threefry2x32 threefry4x32 tie
+    to_edtype tridiagonal unpin unreachable unreduced_pmax unreduced_pmin unreduced_psum
+    unreduced_psum_start unreduced_reduce_scatter unreduced_reduce_scatter_start vary_unreduced_cast
+    vary_unreduced_cast_p with_memory_space_constraint xla_metadata_call xla_metadata_value
+    zeros_like"""
+
+
 def spectrum(x):
-    return abs(jnp.fft.rfft(x))
+    return jnp.sqrt(jnp.linalg.eigvalsh(jnp.diag(x)).astype("c8")).real
 
 
 class RefusalTest(parameterized.TestCase):
     def test_what_cannot_be_fixed_is_named_with_its_line(self):
         line = inspect.getsourcelines(spectrum)[1] + 1
         with self.assertRaisesRegex(
-            ValueError, rf"(?s)`fft` at \S*reproducible.py:{line}.*'complex64'"
+            ValueError, rf"(?s)`eigh` at \S*reproducible.py:{line}.*'complex64'"
         ):
             ops.reproducible(lambda x: lax.map(spectrum, x))(X)
-        allowed = ops.reproducible(spectrum, allow=["fft", "complex64"])
-        programs.assert_close(allowed(X), spectrum(X))
+        allowed = ops.reproducible(spectrum, allow=["eigh", "complex64"])
+        programs.assert_close(allowed(X[0]), spectrum(X[0]))
 
     @parameterized.parameters(
-        (lambda x: jnp.linalg.cholesky(x @ x.T), "cholesky"),
-        (lambda x: x.prod(), "reduce_prod"),
+        (lambda x: jnp.linalg.qr(x), "`qr` at test_reproducible.py"),
+        (lambda x: jnp.linalg.inv(x[:, :8].astype("c8")), "`lu` at test_reproducible.py"),
+        (lambda x: x.astype("float8_e4m3fn"), "float8_e4m3fn"),
         (lambda x: x.at[jnp.array([0, 2])].apply(jnp.tanh), "scatter"),
         (lambda x: lax.dot(x, x.T, preferred_element_type=np.int32), "dot_general"),
         (lambda x: x * jax.random.normal(jax.random.key(0, impl="rbg")), "rbg"),
+        (lambda x: lax.approx_max_k(x, 2), "approx_top_k"),
         (lambda x: jax.pure_callback(np.sign, x, x), "pure_callback"),
         (lambda x: (x.astype("f8") + 1).astype("f4"), "`add` with float64"),
     )
     def test_nothing_passes_silently(self, fn, name):
         with jax.enable_x64("float64" in name), self.assertRaisesRegex(ValueError, name):
             ops.reproducible(fn)(X)
+
+    def test_every_primitive_of_jax_has_been_sorted(self):
+        """A new one that holds floats is refused. This fails until someone has looked at it."""
+        script = (
+            "import gc, jax.extend.core, jax.scipy.special\n"
+            "print(*(x.name for x in gc.get_objects() if isinstance(x, jax.extend.core.Primitive)))"
+        )
+        names = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+        self.assertGreater(len(names), 250)
+        sorted_ = {*kinds.TABLE, *decompositions.REAL, *WITHOUT_A_KIND.split()}
+        self.assertEmpty(names - sorted_)
 
     def test_bad_names(self):
         with self.assertRaisesRegex(TypeError, "allow takes names"):

@@ -15,7 +15,7 @@ from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.primitive import kernel_p
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom, Read
-from jax_ascend_ops._programs.ir import flattening, kinds, source_lines, tracing, walking
+from jax_ascend_ops._programs.ir import flattening, kinds, libraries, source_lines
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import is_float, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
@@ -104,7 +104,7 @@ def run(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
         raise _refusal(eqn)
     if any(isinstance(x.aval, jax.ref.AbstractRef) for x in (*eqn.invars, *eqn.outvars)):
         raise _refusal(eqn)
-    if not kinds.of(eqn) and (body := _definition(eqn)):
+    if not kinds.of(eqn) and (body := libraries.definition(eqn)):
         return program(body, eqn.source_info.traceback)(*operands)
     wide = eqn.replace(params={name: _parameter(name, x) for name, x in eqn.params.items()})
     try:
@@ -124,24 +124,6 @@ def in_own_types(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
     pairs = zip(operands, eqn.invars, strict=True)
     own = [lax.convert_element_type(x, type_of(v).dtype) if is_float(v) else x for x, v in pairs]
     return list(map(_operand, jaxprs.bind(eqn, own), eqn.outvars))
-
-
-def _definition(eqn: JaxprEqn) -> Any:
-    """What a library's own primitive computes, if that is written in JAX's, as in Lineax."""
-    impl = eqn.primitive.impl
-    home = str(getattr(impl, "func", impl).__module__).partition(".")[0]
-    if home in ("jax", "jax_ascend_ops") or not any(map(is_float, eqn.outvars)):
-        return None
-
-    def results(*operands: Any) -> list[Any]:
-        return jax.tree.leaves(impl(*operands, **eqn.params))
-
-    try:
-        with eqn.ctx.manager, jax.enable_x64(False):
-            body = tracing.jaxpr_of(results, map(type_of, eqn.invars))
-    except Exception:  # It may run only on arrays that have values.
-        return None
-    return None if any(e.primitive is eqn.primitive for e, *_ in walking.walk(body.eqns)) else body
 
 
 def _refusal(eqn: JaxprEqn) -> NotWidened:

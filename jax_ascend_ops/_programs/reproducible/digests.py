@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from jax_ascend_ops._jax import jaxprs
-from jax_ascend_ops._programs.ir import flattening, kinds, walking
+from jax_ascend_ops._programs.ir import flattening, kinds, libraries, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import shape_of, type_of
 
@@ -66,6 +66,8 @@ def _of_results(eqn: JaxprEqn, operands: Sequence[str]) -> Sequence[str]:
     same_type = list(map(_type, eqn.invars)) == list(map(_type, eqn.outvars))
     if kinds.has(eqn, Kind.IDENTITY) or (name == "convert_element_type" and same_type):
         return operands
+    if not kinds.of(eqn) and (body := libraries.definition(eqn)):
+        return _of_outputs(body, operands)
     if name == "unstack":  # Older releases take a slice for each row.
         (x,), axis = eqn.invars, eqn.params["axis"]
         rows = jax.make_jaxpr(functools.partial(_rows, axis=axis))(x.aval)

@@ -45,8 +45,8 @@ class _Operand:
         return rows.reshape(len(rows), -1)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def dot(a: Array, b: Array, dimensions: Any, dtype: Any) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def dot(a: Array, b: Array, dimensions: Any, dtype: Any, on_one_cpu: bool) -> Array:
     """For operands that have no subnormals."""
 
     def multiply(a: Array, b: Array) -> Array:

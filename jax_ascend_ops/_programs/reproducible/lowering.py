@@ -1,5 +1,6 @@
 """The rewrite that gives each equation its one result."""
 
+import dataclasses
 import functools
 import math
 import numbers
@@ -16,100 +17,136 @@ from jax_ascend_ops._core import promotion
 from jax_ascend_ops._core.dispatch import Kernel
 from jax_ascend_ops._jax import jaxprs
 from jax_ascend_ops._jax.jaxprs import Atom, Read
-from jax_ascend_ops._programs.ir import flattening, source_lines, widening
+from jax_ascend_ops._programs.ir import (
+    flattening,
+    kinds,
+    libraries,
+    source_lines,
+    tracing,
+    widening,
+)
+from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
 from jax_ascend_ops._programs.ir.widening import is_inexact
 from jax_ascend_ops._programs.reproducible import (
+    convolutions,
     coverage,
+    decompositions,
     dots,
     functions,
     limbs,
     narrow_sums,
     steps,
 )
-from jax_ascend_ops._programs.reproducible.coverage import Treatment, treatment_of
+from jax_ascend_ops._programs.reproducible.coverage import Treatment
 
 _FLUSHING = Treatment.ARITHMETIC, Treatment.FUNCTION, Treatment.SUM
+_KEPT = Treatment.UNCHANGED, Treatment.ENTERED
 
 
-def fixed(closed: Any, _: Any = None) -> Callable[..., list[Any]]:
-    """A jaxpr that no transformation will follow, as a function with one result."""
-    program = flattening.flatten(closed, flattening.is_mere_call).pruned()
-    descent = Descent(fixed, _is_replaced, lambda eqn: treatment_of(eqn) is Treatment.ENTERED)
-    own = {
-        eqn: functools.partial(_step, program, eqn) for eqn in filter(_is_replaced, program.eqns)
-    }
-    own |= {e: functools.partial(_as_on_a_cpu, e) for e in filter(_asks_platform, program.eqns)}
-    return functools.partial(program, steps=descent.steps(program) | own)
+@dataclasses.dataclass(frozen=True)
+class Fixing:
+    """Makes a jaxpr that no transformation will follow into a function with one result.
 
+    Attributes:
+      allowed: The names of what may stay as it is.
+      on_one_cpu: Whether it is lowered for one. That changes its speed, and none of its bits.
+    """
 
-def _is_replaced(eqn: JaxprEqn) -> bool:
-    return _asks_platform(eqn) or treatment_of(eqn) not in (Treatment.UNCHANGED, Treatment.ENTERED)
+    allowed: frozenset[str]
+    on_one_cpu: bool
+
+    def __call__(self, closed: Any, _: Any = None) -> Callable[..., list[Any]]:
+        program = flattening.flatten(closed, flattening.is_mere_call).pruned()
+        treatment = functools.cache(lambda eqn: coverage.treatment_of(eqn, self.allowed))
+
+        def is_replaced(eqn: JaxprEqn) -> bool:
+            return _asks_platform(eqn) or treatment(eqn) not in _KEPT
+
+        descent = Descent(self, is_replaced, lambda eqn: treatment(eqn) is Treatment.ENTERED)
+        own = {
+            eqn: functools.partial(self._step, program, treatment, eqn)
+            for eqn in filter(is_replaced, program.eqns)
+        }
+        return functools.partial(program, steps=descent.steps(program) | own)
+
+    def _step(
+        self,
+        program: Program,
+        treatment: Callable[[JaxprEqn], Treatment],
+        eqn: JaxprEqn,
+        read: Read,
+    ) -> Sequence[Array]:
+        if _asks_platform(eqn):
+            return self._as_on_a_cpu(eqn, read)
+        if treatment(eqn) is Treatment.DEFINED:
+            return self(libraries.definition(eqn))(*map(read, eqn.invars))
+        # These keep their operands' bits, or flush them as they read them.
+        keeps = treatment(eqn) in (Treatment.SUM, Treatment.DECOMPOSED)
+        keeps |= eqn.primitive.name in ("bitcast_convert_type", "scatter")
+
+        def operand(atom: Atom) -> Array:
+            x = lax.convert_element_type(read(atom), type_of(atom).dtype)
+            source = program.source_of(atom)
+            clean = source is not None and treatment(source) in _FLUSHING
+            return x if clean or keeps or not is_inexact(x.dtype) else steps.flushed(x)
+
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+            if chain := narrow_sums.behind(program, eqn):
+                exact = _sum(chain[0], list(map(operand, chain[0].invars)))
+                total = steps.rounded_sum(exact, type_of(eqn.outvars[0]).dtype)
+                results: Sequence[Array] = [narrow_sums.moved(total, chain[1:])]
+            else:
+                results = self._results(eqn, treatment(eqn), list(map(operand, eqn.invars)))
+        weak = (type_of(var).weak_type for var in eqn.outvars)
+        return [promotion.weakened(y) if w else y for y, w in zip(results, weak, strict=True)]
+
+    def _results(
+        self, eqn: JaxprEqn, treatment: Treatment, operands: Sequence[Array]
+    ) -> Sequence[Array]:
+        dtype = type_of(eqn.outvars[0]).dtype
+        match treatment:
+            case Treatment.ARITHMETIC:
+                arithmetic = steps.ARITHMETIC[eqn.primitive.name]
+                return [arithmetic(*(x.astype(dtype) for x in operands), **eqn.params)]
+            case Treatment.FUNCTION if "kernel" in eqn.params:
+                return functions.run(eqn.params["kernel"], *operands)
+            case Treatment.FUNCTION:
+                kernel = Kernel(coverage.OPERATORS[eqn.primitive])
+                return functions.run(kernel, *(x.astype(dtype) for x in operands))
+            case Treatment.SUM:
+                return [steps.rounded_sum(_sum(eqn, operands), dtype)]
+            case Treatment.EXTREME:  # Which zero it picks depends on the order.
+                return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
+            case Treatment.EXACT:
+                return _exact(eqn, *operands)
+            case Treatment.DECOMPOSED if decomposition := decompositions.of(eqn):
+                with jax.numpy_rank_promotion("allow"):
+                    algorithm = functools.partial(decomposition, eqn)
+                    body = tracing.jaxpr_of(algorithm, map(jax.typeof, operands))
+                return dataclasses.replace(self, allowed=frozenset())(body)(*operands)
+        if kinds.has(eqn, Kind.BILINEAR):
+            return [_product(eqn, *operands, self.on_one_cpu)]
+        return _SPECIAL[eqn.primitive.name](eqn, *operands)
+
+    def _as_on_a_cpu(self, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
+        """Every device takes the branch of `lax.platform_dependent` that a CPU would."""
+        platforms = eqn.params.get("branches_platforms") or eqn.params["platforms"]
+        index = next((i for i, names in enumerate(platforms) if not names or "cpu" in names), None)
+        if index is None:
+            line = source_lines.line_of(eqn.source_info.traceback)
+            raise ValueError(
+                f"reproducible cannot fix `platform_dependent` at {line}; give it a `cpu` or a "
+                "`default` branch, which every device will take"
+            )
+        if not eqn.invars:
+            return [np.int32(index)]
+        return self(eqn.params["branches"][index])(*map(read, eqn.invars[1:]))
 
 
 def _asks_platform(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name == "platform_index" or bool(eqn.params.get("branches_platforms"))
-
-
-def _as_on_a_cpu(eqn: JaxprEqn, read: Read) -> Sequence[Any]:
-    """Every device takes the branch of `lax.platform_dependent` that a CPU would."""
-    platforms = eqn.params.get("branches_platforms") or eqn.params["platforms"]
-    index = next((i for i, names in enumerate(platforms) if not names or "cpu" in names), None)
-    if index is None:
-        line = source_lines.line_of(eqn.source_info.traceback)
-        raise ValueError(
-            f"reproducible cannot fix `platform_dependent` at {line}; give it a `cpu` or a "
-            "`default` branch, which every device will take"
-        )
-    if not eqn.invars:
-        return [np.int32(index)]
-    return fixed(eqn.params["branches"][index])(*map(read, eqn.invars[1:]))
-
-
-def _step(program: Program, eqn: JaxprEqn, read: Read) -> Sequence[Array]:
-    def operand(atom: Atom) -> Array:
-        x = lax.convert_element_type(read(atom), type_of(atom).dtype)
-        source = program.source_of(atom)
-        clean = source is not None and treatment_of(source) in _FLUSHING
-        # A sum flushes its terms as it reads them.
-        keeps = (
-            eqn.primitive.name in ("bitcast_convert_type", "scatter")
-            or treatment_of(eqn) is Treatment.SUM
-        )
-        if clean or keeps or not is_inexact(x.dtype):
-            return x
-        return steps.flushed(x)
-
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-        if chain := narrow_sums.behind(program, eqn):
-            exact = _sum(chain[0], list(map(operand, chain[0].invars)))
-            total = steps.rounded_sum(exact, type_of(eqn.outvars[0]).dtype)
-            results: Sequence[Array] = [narrow_sums.moved(total, chain[1:])]
-        else:
-            results = _results(eqn, list(map(operand, eqn.invars)))
-    weak = (type_of(var).weak_type for var in eqn.outvars)
-    return [promotion.weakened(y) if w else y for y, w in zip(results, weak, strict=True)]
-
-
-def _results(eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
-    dtype = type_of(eqn.outvars[0]).dtype
-    match treatment_of(eqn):
-        case Treatment.ARITHMETIC:
-            arithmetic = steps.ARITHMETIC[eqn.primitive.name]
-            return [arithmetic(*(x.astype(dtype) for x in operands), **eqn.params)]
-        case Treatment.FUNCTION if "kernel" in eqn.params:
-            return functions.run(eqn.params["kernel"], *operands)
-        case Treatment.FUNCTION:
-            kernel = Kernel(coverage.OPERATORS[eqn.primitive])
-            return functions.run(kernel, *(x.astype(dtype) for x in operands))
-        case Treatment.SUM:
-            return [steps.rounded_sum(_sum(eqn, operands), dtype)]
-        case Treatment.EXTREME:  # Which zero it picks depends on the order.
-            return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
-        case Treatment.EXACT:
-            return _exact(eqn, *operands)
-    return _SPECIAL[eqn.primitive.name](eqn, *operands)
 
 
 def _exact(eqn: JaxprEqn, *operands: Array) -> Sequence[Array]:
@@ -159,25 +196,15 @@ def _from_integer(n: Array, dtype: Any) -> Array:
     return steps.rounded(steps.sum_to_odd(steps.wide(n - low), steps.wide(low)), dtype)
 
 
-def _dot(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
+def _product(eqn: JaxprEqn, a: Array, b: Array, on_one_cpu: bool) -> Array:
     aval, a, b = type_of(eqn.outvars[0]), _factor(eqn, a), _factor(eqn, b)
-    run = functools.partial(dots.dot, dimensions=eqn.params["dimension_numbers"], dtype=aval.dtype)
-    if any(any(jax.typeof(x).sharding.spec) for x in (a, b)) or any(aval.sharding.spec):
-        return [jax.sharding.auto_axes(run, out_sharding=aval.sharding)(a, b)]
-    return [run(a, b)]
 
+    def run(a: Array, b: Array) -> Array:
+        if eqn.primitive is lax.conv_general_dilated_p:
+            return convolutions.convolve(a, b, aval, eqn.params, on_one_cpu)
+        return dots.dot(a, b, eqn.params["dimension_numbers"], aval.dtype, on_one_cpu)
 
-def _convolution(eqn: JaxprEqn, a: Array, b: Array) -> Sequence[Array]:
-    def multiply(a: Array, b: Array) -> Array:
-        return widening.run(eqn, [steps.wide(a), steps.wide(b)])[0]
-
-    a, b = _factor(eqn, a), _factor(eqn, b)
-    most = b.size // max(b.shape[eqn.params["dimension_numbers"].rhs_spec[0]], 1)
-    finite = jnp.isfinite(a).all() & jnp.isfinite(b).all()
-    total = limbs.with_specials(
-        limbs.bilinear(multiply, a, b, most), finite, lambda: multiply(a, b)
-    )
-    return [steps.rounded_sum(total, type_of(eqn.outvars[0]).dtype)]
+    return steps.on_any_mesh(run, aval, a, b)
 
 
 def _cast(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
@@ -186,6 +213,7 @@ def _cast(eqn: JaxprEqn, x: Array) -> Sequence[Array]:
         return jaxprs.bind(eqn, [x])
     if not is_inexact(x.dtype):
         return [x.astype(dtype) if dtype == np.float64 else _from_integer(x, dtype)]
+    x = steps.flushed(x.astype(np.float32)) if x.dtype.itemsize == 1 else x
     widens = dtype == x.dtype or dtype.itemsize > x.dtype.itemsize
     return [x.astype(dtype) if widens else steps.rounded(steps.wide(x), dtype)]
 
@@ -199,10 +227,14 @@ def _scatter(eqn: JaxprEqn, base: Array, indices: Array, updates: Array) -> Sequ
     """Of several updates to one element, the last wins."""
     if eqn.params["unique_indices"] or not updates.size:
         return jaxprs.bind(eqn, [base, indices, updates])
-    order = jnp.arange(updates.size, dtype=np.int32).reshape(updates.shape)
-    where = indices, order, eqn.params["dimension_numbers"]
-    last = lax.scatter_max(jnp.full_like(base, -1, np.int32), *where, mode=eqn.params["mode"])
-    return [jnp.where(last < 0, base, updates.ravel()[last])]
+
+    def updated(base: Array, indices: Array, updates: Array) -> Array:
+        order = jnp.arange(updates.size, dtype=np.int32).reshape(updates.shape)
+        where = indices, order, eqn.params["dimension_numbers"]
+        last = lax.scatter_max(jnp.full_like(base, -1, np.int32), *where, mode=eqn.params["mode"])
+        return jnp.where(last < 0, base, updates.ravel()[last])
+
+    return [steps.on_any_mesh(updated, type_of(eqn.outvars[0]), base, indices, updates)]
 
 
 def _pooling_slope(eqn: JaxprEqn, source: Array, x: Array) -> Sequence[Array]:
@@ -223,9 +255,7 @@ _SPECIAL: dict[str, Any] = {
     "bitcast_convert_type": lambda eqn, x: jaxprs.bind(
         eqn, [steps.one_nan(x) if is_inexact(x.dtype) else x]
     ),
-    "conv_general_dilated": _convolution,
     "convert_element_type": _cast,
-    "dot_general": _dot,
     "empty": _zeros,
     "iota": _iota,
     "scatter": _scatter,

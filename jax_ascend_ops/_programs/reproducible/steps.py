@@ -8,8 +8,10 @@ that is zero. Both keep their sign. float16 keeps its subnormals, which are norm
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,12 +19,20 @@ from jax import Array, lax
 from jax_ascend_ops._arithmetic import compiler
 
 
+def on_any_mesh(fn: Callable[..., Any], types: Any, *operands: Array) -> Any:
+    """`fn(*operands)`, whose results have these types. XLA chooses how to shard its steps."""
+    if not compiler.has_explicit_axes(*map(jax.typeof, operands), *jax.tree.leaves(types)):
+        return fn(*operands)
+    shardings = jax.tree.map(lambda each: each.sharding, types)
+    return jax.sharding.auto_axes(fn, out_sharding=shardings)(*operands)
+
+
 def _sign_bit(words: Array) -> Any:
     return words.dtype.type(1 << 8 * words.dtype.itemsize - 1)
 
 
 def flushed(x: Array) -> Array:
-    if x.dtype == np.float16:
+    if x.dtype == np.float16 or x.dtype.itemsize == 1:
         return compiler.opaque(x)
     words = compiler.words(x)
     sign, smallest = _sign_bit(words), words.dtype.type(1 << jnp.finfo(x.dtype).nmant)
@@ -33,6 +43,8 @@ def flushed(x: Array) -> Array:
 
 def one_nan(x: Array) -> Array:
     """`x`, with the same bits in every NaN. Devices differ in those that they make."""
+    if x.dtype == np.complex64:
+        return lax.complex(one_nan(x.real), one_nan(x.imag))
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x
     nan = np.asarray(np.nan, x.dtype).view(f"u{x.dtype.itemsize}")

@@ -36,11 +36,12 @@ class _Fixed(Composite):
 
     def lower(self, closed: Any, operands: Sequence[Any], target: Target) -> Sequence[Any]:
         compiler.refuse_fast_math()
-        coverage.check(
-            closed, self.allowed
-        )  # A derivative may hold steps that the function did not.
-        results = map(jnp.asarray, lowering.fixed(closed)(*operands))
-        return [steps.one_nan(y) if y.dtype.name in coverage.SERVED else y for y in results]
+        # A derivative may hold steps that the function did not.
+        coverage.check(closed, self.allowed)
+        fixed = lowering.Fixing(self.allowed, target.is_one_cpu)(closed)
+        results = map(jnp.asarray, fixed(*operands))
+        served = *coverage.SERVED, "complex64"
+        return [steps.one_nan(y) if y.dtype.name in served else y for y in results]
 
 
 @dataclasses.dataclass(frozen=True)
