@@ -33,7 +33,7 @@ def indexed(x, w):
 
 def both_ways(x, w):
     kernel = jnp.exp(x @ w / 4)
-    return (kernel @ w[0]) ** 2, x[:, 0] @ kernel, lax.stop_gradient(kernel).max(0)
+    return (kernel @ w[0] / 16) ** 2, x[:, 0] @ kernel, lax.stop_gradient(kernel).max(0)
 
 
 # Each takes x, of shape (n, 3), and w, of shape (3, m). Its large arrays have n · m elements.

@@ -54,6 +54,7 @@ class Kind(enum.Flag):
     POLE_AT_ONE = enum.auto()  # Its slope divides by its operand's distance from ±1.
     CANCELLING = enum.auto()  # Near a zero, it magnifies its operand's error as a subtraction does.
     SATURATING = enum.auto()  # Many operands round to one result of ±1 or 2.
+    FINITE = enum.auto()  # It does not overflow, in any type.
     POSITIVE = enum.auto()  # Its real results are never negative.
 
 
@@ -111,6 +112,7 @@ _NAMES = {
     Kind.CANCELLING: "acosh digamma fma fmuladd lgamma one_minus_square",
     Kind.SATURATING: """cos cosh erf erfc exp expm1 igamma igammac logistic
         regularized_incomplete_beta sigmoid tanh""",
+    Kind.FINITE: "logaddexp softplus",
     Kind.POSITIVE: "abs cosh erfc exp exp2 logistic sigmoid softplus sqrt square",
 }
 _NONE = Kind(0)

@@ -37,38 +37,9 @@ NAME = "table"
 # A formula is long if it costs as much as so many arithmetic steps, of which a function costs some.
 _LONG, _FUNCTION = 8, 6
 _MOST_STEPS = 1000
-_ARITHMETIC = frozenset(
-    [
-        "abs",
-        "add",
-        "add_any",
-        "and",
-        "clamp",
-        "div",
-        "eq",
-        "fma",
-        "fmuladd",
-        "ge",
-        "gt",
-        "integer_pow",
-        "le",
-        "lt",
-        "max",
-        "min",
-        "mul",
-        "ne",
-        "neg",
-        "not",
-        "one_minus_square",
-        "or",
-        "select_n",
-        "sign",
-        "sqrt",
-        "square",
-        "stop_gradient",
-        "sub",
-    ]
-)
+_ARITHMETIC_NAMES = """abs add add_any and clamp div eq fma fmuladd ge gt integer_pow le lt max min
+    mul ne neg not one_minus_square or select_n sign sqrt square stop_gradient sub"""
+_ARITHMETIC = frozenset(_ARITHMETIC_NAMES.split())
 _FREE = Kind.LAYOUT | Kind.IDENTITY | Kind.CALL
 _NARROW = jnp.bfloat16, jnp.float16
 
@@ -193,9 +164,9 @@ class _Formulas:
         """
         if kinds.has(eqn, Kind.COMPARISON) and eqn.invars[0] is not eqn.invars[1]:
             limits = (self._program.only_literal(x) for x in eqn.invars)
-            exact = eqn.primitive in (lax.eq_p, lax.ne_p)
-            exact |= any(x is not None and np.isinf(np.float64(x)).any() for x in limits)
-            return exact and any(self.forms.get(x, _Form()).argument for x in variables(eqn.invars))
+            if any(x is not None and np.isinf(np.float64(x)).any() for x in limits):
+                return any(map(self._may_overflow, eqn.invars))
+            return eqn.primitive in (lax.eq_p, lax.ne_p) and any(map(self._is_computed, eqn.invars))
         if not (kinds.has(eqn, Kind.ADDITION) or eqn.primitive is lax.neg_p):
             return False
         total = collections.Counter[Hashable]()
@@ -205,6 +176,16 @@ class _Formulas:
         if all(total.values()):
             self._terms[eqn.outvars[0]] = total
         return not all(total.values())
+
+    def _is_computed(self, atom: Atom) -> bool:
+        return isinstance(atom, Var) and bool(self.forms.get(atom, _Form()).argument)
+
+    def _may_overflow(self, atom: Atom) -> bool:
+        """On jax 0.10, the slope of `logaddexp` asks whether its result is infinite."""
+        eqn = self._program.source_of(atom)
+        if eqn and self._is_computed(atom) and kinds.computes(eqn, Kind.FINITE):
+            return any(map(self._may_overflow, eqn.invars))
+        return self._is_computed(atom)
 
     def _terms_of(self, atom: Atom) -> dict[Hashable, int]:
         if (value := self._program.only_literal(atom)) is not None and not np.ndim(value):
