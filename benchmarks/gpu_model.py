@@ -30,9 +30,8 @@ def check_reproducible(x):
     """No step may approximate or flush, or be left for the assembler to contract."""
 
     def steps(a, b):
-        return (
-            (a * b + a) / 3 + jnp.sqrt(a) / b + a**b + jnp.tanh(a).astype("bfloat16").astype("f4")
-        )
+        rounded = jnp.tanh(a).astype("bfloat16").astype("f4")
+        return (a * b + a) / 3 + jnp.sqrt(a) / b + a**b + rounded + a % b
 
     text = gpu_compiler.ptx(ops.reproducible(steps), x, x)
     loose = r"\w[\w.]*\.(?:approx|full|ftz)[\w.]*|\b(?:mul|add|sub)\.f\d+|\bfma\.rn\.f32"
@@ -45,9 +44,14 @@ def layer_norm(x):
     return centred * jax.lax.rsqrt((centred * centred).mean(1, keepdims=True) + 1e-5)
 
 
+def mlp_gradient(x, *weights):
+    return jax.grad(lambda w: (jnp.tanh(x @ w[0]) @ w[1]).var())(weights)
+
+
 def kernels(label, functions, arguments):
+    """Those in branches and loops count too."""
     texts = (gpu_compiler.compiled(function, *arguments).as_text() for function in functions)
-    counts = [len(re.findall(r" fusion\(", text[text.index("ENTRY") :])) for text in texts]
+    counts = [text.count(" fusion(") for text in texts]
     print("{}: {} kernels, and jnp {}".format(label, *counts))
     return {"program": label, "kernels": counts}
 
@@ -74,6 +78,9 @@ def measure_all():
         (ops.substitute, ops.stabilize), (jax.nn.softmax, jax.nn.log_softmax, layer_norm)
     ):
         yield kernels(f"`{wrap.__name__}({fn.__name__})`", (wrap(fn), fn), rows)
+    matrices = [jax.ShapeDtypeStruct((1024, 1024), np.float32)] * 3
+    for label, fn in ("a product", lambda x, w, _: x @ w), ("an MLP's gradient", mlp_gradient):
+        yield kernels(f"`reproducible`, {label}", (ops.reproducible(fn), fn), matrices)
 
 
 if __name__ == "__main__":

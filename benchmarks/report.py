@@ -181,8 +181,8 @@ def reproducing_cells():
     for title, rows in reversed(load("reproducing").items()):
         for row in rows:
             yield row["label"], f"{title}, time", figure(row["cost"]["median"])
-            yield row["label"], f"{title}, memory", figure(row["memory"])
-            yield row["label"], f"{title}, compile", figure(row["compile_s"])
+            yield row["label"], f"{title}, MiB", "{} ({})".format(*row["temporary_mib"])
+            yield row["label"], f"{title}, compile", "{:.1f} ({:.2f})".format(*row["compile_s"])
 
 
 def failure_cells():
@@ -380,9 +380,9 @@ def page():
         "and in float32:",
         pivot("program", width_cells()),
         "## Reproducible programs",
-        "Time and memory under `reproducible`, as multiples of those under `jax.jit`, and the "
-        "seconds spent compiling. Memory counts arguments, results and temporaries. The products "
-        "without a size are as large as the first.",
+        "The time under `reproducible`, as a multiple of that under `jax.jit`; its temporaries; "
+        "and the seconds spent compiling. Those of `jax.jit` stand in brackets. The products "
+        "without a size are as large as the first, and other arrays have 256 rows.",
         pivot("program", reproducing_cells()),
         "## The cost of an audit",
         "Its time, over that of compiling and running the program once: healthy, and with each bug "

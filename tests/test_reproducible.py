@@ -1,7 +1,10 @@
 """Under `reproducible`, each operation is its exact rational value, rounded once."""
 
 import functools
+import hashlib
 import inspect
+import json
+import pathlib
 import re
 import subprocess
 import sys
@@ -18,10 +21,11 @@ from jax.sharding import PartitionSpec as P
 
 import jax_ascend_ops as ops
 from jax_ascend_ops._programs.ir import kinds
-from jax_ascend_ops._programs.reproducible import decompositions
+from jax_ascend_ops._programs.reproducible import decompositions, dots
 from tests import libraries, programs, support
 
 DTYPES = "float32", "bfloat16", "float16"
+DIGESTS = pathlib.Path(__file__).with_name("reproducible_digests.json")
 
 
 def rational(x):
@@ -121,6 +125,34 @@ class SumTest(parameterized.TestCase):
             ),
         ]:
             assert_same_bits(product(left, right), rounded(rational(left) @ rational(right), dtype))
+
+    def test_tiles_that_overlap_along_any_axis(self):
+        """The second operand is read through a transpose, and one element is in doubt."""
+        for batch, rows, columns in (1, 3, 101), (1, 101, 3), (11, 6, 5):
+            a, b = normal(batch, rows, 12), normal(batch, columns, 12, seed=1)
+            a[-1, -1, :8], a[-1, -1, 8:], b[-1, -1] = hard_rows("float32")[2], 0, 1
+            with absltest.mock.patch.multiple(dots, _TILE=400, _NARROWEST=2, _SMALL=0):
+                got = ops.reproducible(lambda a, b: a @ b.mT)(a, b)
+            assert_same_bits(got, rounded(rational(a) @ rational(b).swapaxes(1, 2), "float32"))
+
+    def test_long_sums_whose_float64_total_misleads(self):
+        """Lengths that are cut into runs, padded, or neither, with hard terms far apart."""
+        hard = hard_rows("float32")
+        for length in 19, 2053, 3000:
+            x = np.zeros((len(hard), length), np.float32)
+            x[:, np.linspace(0, length - 1, 8).astype(int)] = hard
+            got = ops.reproducible(lambda x, y: (x.sum(1), y.sum(0)))(x, x.T)
+            assert_same_bits(got, [rounded(rational(hard).sum(1), "float32")] * 2)
+
+    def test_subnormal_terms_and_factors_are_zero_even_as_constants(self):
+        x, huge = np.float32([1e-38] * 4), np.float32([1e30] * 4)
+        got = jax.jit(ops.reproducible(lambda: (jnp.sum(x), jnp.dot(x, huge))))()
+        assert_same_bits(got, [np.float32(0)] * 2)
+
+    def test_a_product_stores_no_wide_copy_of_a_large_operand(self):
+        types = [jax.ShapeDtypeStruct(shape, "f4") for shape in ((8, 1024), (16384, 1024))]
+        lowered = jax.jit(ops.reproducible(lambda a, b: a @ b.T)).lower(*types)
+        self.assertLess(lowered.compile().memory_analysis().temp_size_in_bytes, 2**24)
 
     def test_a_product_with_batch_and_several_summed_axes(self):
         a, b = normal(4, 30, 3, 5), normal(5, 3, 40, 4, seed=1)
@@ -231,6 +263,22 @@ class StepTest(parameterized.TestCase):
             np.testing.assert_allclose(
                 np.float64(y), exact, float(jnp.finfo(dtype).eps), err_msg=name
             )
+
+    def test_the_bits_of_every_kernel(self):
+        """Values and slopes. Users commit these bits, so a digest here never changes."""
+        found = {}
+        for name in support.OPERATORS:
+            data = np.frombuffer(hashlib.shake_128(name.encode()).digest(2**15), "<u4")
+            # Half are any floats at all, and half are between 2^-9 and 2^7 in size.
+            data = np.append(data[::2], (data[1::2] & 0x87FFFFFF) + (118 << 23)).view("f4")
+            operands = [data, data[::-1][np.arange(len(data)) - 2**12]][
+                : support.OPERATORS[name].arity
+            ]
+            orders = [lambda *xs, name=name: support.first(support.operator(name)(*xs))]
+            orders += [jax.grad(orders[0], i) for i in range(len(operands))]
+            fn = ops.reproducible(lambda *xs, fns=orders: [jax.vmap(f)(*xs) for f in fns])
+            found[name] = hashlib.sha256(np.array(programs.run(fn, *operands))).hexdigest()[:12]
+        self.assertEqual(found, json.loads(DIGESTS.read_text()))
 
     def test_the_order_of_a_nan_does_not_depend_on_who_made_it(self):
         fn, x = ops.reproducible(lambda a: lax.top_k(a / a, 1)[1]), np.float32([0, 1, 2])
@@ -383,7 +431,7 @@ class CompositionTest(parameterized.TestCase):
         def fn(w, x):
             return jax.grad(loss)(w, x).cumsum(0), jnp.convolve(x[0], w[0])
 
-        text = support.exported_text(ops.reproducible(fn), "cuda", W, X)
+        text = support.exported_text(ops.reproducible(fn), "cuda", W, normal(80, 16))
         products = re.findall(r"stablehlo\.(?:dot_general|convolution).*-> tensor<.*(f\d+)>", text)
         self.assertEqual(set(products), {"f64"})
 

@@ -102,12 +102,16 @@ def polygammas(m, x):
     return special.polygamma(np.array([[0], [1], [2], [7]]), abs(x[None]) * 8)
 
 
-# For each case: a function of `jnp` or `np` and its operands, those operands for a batch of two, and
-# the digest of its bits. Users commit those bits, so a digest here never changes.
+# For each case: a function of `jnp` or `np` and its operands, those operands for a batch of two,
+# and the digest of its bits. Users commit those bits, so a digest here never changes.
 CASES = {
     "arithmetic": (arithmetic, [complexes(2, 50), complexes(2, 50, seed=1)], "8da09fc340787c97"),
     "cholesky": (lambda m, a: m.linalg.cholesky(a), [definite(2, 13, 13)], "c53a2dac138a9f57"),
-    "complex_sums": (complex_sums, [complexes(2, 3, 7), complexes(2, 3, 7, seed=1)], "cd3a1e3fece967ad"),
+    "complex_sums": (
+        complex_sums,
+        [complexes(2, 3, 7), complexes(2, 3, 7, seed=1)],
+        "cd3a1e3fece967ad",
+    ),
     "factors": (factors, [uniform(2, 9, 9)], "57d0209767404638"),
     "polygammas": (polygammas, [uniform(2, 40)], "aabf037d0179c187"),
     "products": (
@@ -118,7 +122,11 @@ CASES = {
     "ragged": (ragged, [uniform(2, 9, 5), uniform(2, 3, 5, 2, seed=1)], "09290b75af89afa7"),
     "running": (running, [uniform(2, 4, 21)], "2323b4eb4926f08e"),
     "transforms": (transforms, [complexes(2, 3, 40)], "3a92f0ef472a57e3"),
-    "triangular_solves": (triangular_solves, [definite(2, 6, 6) / 2, uniform(2, 6, 3)], "294b1b2743acd6ee"),
+    "triangular_solves": (
+        triangular_solves,
+        [definite(2, 6, 6) / 2, uniform(2, 6, 3)],
+        "294b1b2743acd6ee",
+    ),
 }
 # These are tested on a mesh, or are other names for a sum.
 ELSEWHERE = """add_any ascend_sum pmax pmin psum psum2 psum_invariant reduce_scatter
@@ -245,7 +253,13 @@ class MeshTest(LenientTest):
     def test_a_sharded_batch(self):
         def fn(a):
             factor, pivots, _ = lax.linalg.lu(a)
-            return jnp.linalg.cholesky(a), factor, pivots, abs(jnp.fft.rfft(a)), a.prod(1)
+            return (
+                lax.linalg.triangular_solve(a, a),
+                factor,
+                pivots,
+                abs(jnp.fft.rfft(a)),
+                a.prod(1),
+            )
 
         a = definite(4, 4, 4)
         alone = programs.run(ops.reproducible(fn), a)
@@ -269,7 +283,9 @@ class ProgramTest(LenientTest):
         def evidence(scale, x, y):
             kernel = jnp.exp(-((x[:, None] - x) ** 2) / scale) + jnp.eye(len(x), dtype=x.dtype) / 8
             factor = jax.scipy.linalg.cho_factor(kernel, lower=True)
-            return y @ jax.scipy.linalg.cho_solve(factor, y) / 2 + jnp.log(jnp.diag(factor[0])).sum()
+            return (
+                y @ jax.scipy.linalg.cho_solve(factor, y) / 2 + jnp.log(jnp.diag(factor[0])).sum()
+            )
 
         arguments = np.float32(0.3), uniform(20), uniform(20, seed=1)
         got = jax.value_and_grad(ops.reproducible(evidence))(*arguments)

@@ -49,3 +49,6 @@ PALLAS_TAKES_SYMBOLIC_ZEROS = _VERSION >= (0, 12)
 # What `jit` takes as `inline` to be written out while its caller is traced. Later releases read
 # True as "when the program is lowered".
 INLINE_EARLY: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
+# What it takes for XLA to optimise its body once for all its calls, where XLA can.
+INLINE_LATE: Any = jax.Inline.XLA_LATE if hasattr(jax, "Inline") else False

@@ -25,6 +25,6 @@ def lowered_thresholds():
         mock.patch.multiple(draws, SMALLEST=4),
         mock.patch.multiple(loops, SMALLEST_CUT=16),
         mock.patch.multiple(sums, _SMALLEST=16, _LONG=4),
-        mock.patch.multiple(dots, _SMALL=64, _GROUP=8),
+        mock.patch.multiple(dots, _SMALL=64, _TILE=256, _NARROWEST=2),
     ):
         yield

@@ -19,11 +19,11 @@ _MOST_PATCH_ELEMENTS = 2**22  # At one time, as the patches are many times large
 
 def _offsets(count: int, shape: Sequence[int], steps: Sequence[int], room: Sequence[int]) -> Array:
     """Where the points of a grid lie in a flattened array. Past the last, they start again."""
-    rest, total = lax.iota(np.int32, count), np.int32(0)
+    rest, total = lax.iota(np.int32, count), jnp.zeros(count, np.int32)
     for axis in reversed(range(len(shape))):
         total += rest % shape[axis] * (steps[axis] * math.prod(room[axis + 1 :]))
         rest //= shape[axis]
-    return jnp.broadcast_to(total, (count,))
+    return total
 
 
 def convolve(x: Array, w: Array, aval: Any, params: Any, on_one_cpu: bool) -> Array:
@@ -47,7 +47,7 @@ def convolve(x: Array, w: Array, aval: Any, params: Any, on_one_cpu: bool) -> Ar
     taps = _offsets(len(w), window, params["rhs_dilation"], room)
 
     def outputs(starts: Array) -> Array:
-        patches = x.at[:, :, starts[:, None] + taps].get(mode="promise_in_bounds")
+        patches = x.at[:, :, starts[:, None] + taps[None]].get(mode="promise_in_bounds")
         return dots.dot(patches, w, (((3, 4), (0, 1)), ((0,), (2,))), aval.dtype, on_one_cpu)
 
     places = math.prod(shape)

@@ -13,8 +13,11 @@ from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import is_float, type_of
 from jax_ascend_ops._programs.reproducible import decompositions, partial_sums, steps
 
+# XLA's remainder is exact too, but a GPU finds it by way of an approximate division.
 OPERATORS = {
-    op.stands_for: op for op in _table.OPERATORS.values() if op.stands_for and not op.exact
+    op.stands_for: op
+    for op in _table.OPERATORS.values()
+    if op.stands_for and (not op.exact or op.stands_for is jax.lax.rem_p)
 }
 
 

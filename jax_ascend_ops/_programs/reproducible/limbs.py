@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array, lax
 
 from jax_ascend_ops._arithmetic import bits, compiler
-from jax_ascend_ops._core import sums
 from jax_ascend_ops._programs.reproducible import steps
+
+FAR = 500  # No finite term has an exponent so large or so small.
 
 
 class Span(NamedTuple):
@@ -24,39 +25,39 @@ class Span(NamedTuple):
 
     low: Array
     high: Array
-    all_finite: Array
 
     def limbs(self, width: int) -> Array:
-        return jnp.maximum(self.high - self.low + width - 1, width) // width
+        return lax.div(jnp.maximum(self.high - self.low + width - 1, width), np.int32(width))
 
 
-def span_of(terms: Sequence[Array], precision: int, axis_names: Sequence[Any] = ()) -> Span:
-    """For terms of at most `precision` bits, on all the devices along `axis_names`."""
-    extremes = []
+def exponents(x: Array) -> tuple[Array, Array]:
+    """Each term's exponent, twice. That of a zero is -FAR in the first, and FAR in the second."""
+    x = x if x.dtype.itemsize >= 4 else x.astype(np.float32)
+    limits = jnp.finfo(x.dtype)
+    fields = (compiler.words(x) << 1 >> limits.nmant + 1).astype(np.int32)
+    found = fields - (limits.maxexp - 1)
+    return jnp.where(fields == 0, -FAR, found), jnp.where(fields == 0, FAR, found)
+
+
+def span_of(terms: Sequence[Array], axis_names: Sequence[Any] = ()) -> Span:
+    """For terms of one type, on all the devices along `axis_names`.
+
+    One loop along the rows finds both ends. XLA's CPU would store the operand of a lone maximum.
+    """
+    extremes, start = [], (np.int32(-FAR),) * 2
     for x in terms:
-        x = x if x.dtype.itemsize >= 4 else x.astype(np.float32)
-        limits = jnp.finfo(x.dtype)
-        fields = (compiler.words(x) << 1 >> limits.nmant + 1).astype(np.int32)
-        top, bias = 2 * limits.maxexp - 1, limits.maxexp - 2
-        largest, negated = _maxima(fields, -jnp.where(fields == 0, top, fields), -top)
-        extremes.append(
-            jnp.stack([largest - bias, negated + bias, (largest == top).astype(np.int32)])
-        )
+        high, low = exponents(x)
+        ends = high, -low
+        for axes in [x.ndim - 1], range(x.ndim - 1):
+            if ends[0].ndim and not compiler.has_explicit_axes(jax.typeof(x)):
+                ends = lax.reduce(ends, start, lambda a, b: tuple(map(lax.max, a, b)), list(axes))
+        extremes += [jnp.stack([end.max(initial=-FAR) for end in ends])]
     found = jnp.stack(extremes).max(0)
-    high, negated_low, special = lax.pmax(found, tuple(axis_names)) if axis_names else found
-    high = jnp.minimum(high, 256)  # Only an infinity is beyond the product of two float32.
-    return Span(jnp.minimum(-negated_low, jnp.maximum(high, 0)) - precision, high + 1, special == 0)
+    high, negated_low = lax.pmax(found, tuple(axis_names)) if axis_names else found
+    return Span(jnp.minimum(-negated_low, 128) - jnp.finfo(terms[0].dtype).nmant, high + 2)
 
 
-def _maxima(a: Array, b: Array, lowest: int) -> tuple[Array, Array]:
-    """From one loop along the rows. XLA's CPU would store the operand of a lone maximum."""
-    if a.ndim and not any(jax.typeof(a).sharding.spec):
-        start = (np.int32(lowest),) * 2
-        a, b = lax.reduce((a, b), start, lambda x, y: tuple(map(lax.max, x, y)), [a.ndim - 1])
-    return a.max(initial=lowest), b.max(initial=lowest)
-
-
-def _power_of_two(exponent: Array) -> Array:
+def power_of_two(exponent: Array) -> Array:
     return bits.power_of_two(exponent.astype(np.uint64), np.float64)
 
 
@@ -64,21 +65,12 @@ def limb(x: Array, place: Array, width: int) -> Array:
     """Each term's digit at 2^place: a whole number, of either sign, of at most half of 2^width."""
     # No place is so high. The test keeps XLA from storing a float64 copy ahead of the loop.
     x = jnp.where(place > 2000, 0, x)
-    scaled = steps.wide(steps.flushed(x)) * _power_of_two(-place)
+    scaled = steps.wide(steps.flushed(x)) * power_of_two(-place)
     return _nearest(scaled) - _nearest(scaled * 2.0**-width) * 2.0**width
 
 
 def _nearest(x: Array) -> Array:
     return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
-
-
-def along(axes: Sequence[int], x: Array) -> Array:
-    """A plain sum, whose terms are not stored."""
-    return (
-        x.sum(axes)
-        if any(jax.typeof(x).sharding.spec) or not axes
-        else sums.in_loop(x, axes, False)
-    )
 
 
 def joined(sum_at: Callable[[Array], Array], count: Array, width: int, low: Array) -> Array:
@@ -91,45 +83,38 @@ def joined(sum_at: Callable[[Array], Array], count: Array, width: int, low: Arra
 
     zeros = jnp.zeros_like(sum_at(count * 0))  # Only its type is used.
     carry, rest = lax.fori_loop(count * 0, count, step, (zeros, zeros))
-    return steps.sum_to_odd(carry * 2.0**width, rest) * _power_of_two(low + (count - 1) * width)
-
-
-def with_specials(exact: Array, all_finite: Array, rough: Callable[[], Array]) -> Array:
-    """A sum in float64 cannot overflow, so it has the right infinities and NaNs in any order."""
-
-    def mended() -> Array:
-        return jnp.where(jnp.isfinite(found := rough()), exact, found)
-
-    return lax.cond(all_finite, lambda: exact, mended)
+    return steps.sum_to_odd(carry * 2.0**width, rest) * power_of_two(low + (count - 1) * width)
 
 
 def linear(
     add: Callable[..., Array],
     terms: Sequence[Array],
     most: int,
-    precision: int,
     axis_names: Sequence[Any] = (),
     exact_bits: int = 53,
 ) -> Array:
     """`add(*terms)` in float64, rounded to odd.
 
-    No result sums more than `most` terms, which have `precision` bits. `add` must be exact on whole
-    numbers of `exact_bits`.
+    No result sums more than `most` terms. `add` must be exact on whole numbers of `exact_bits`.
     """
-    span, width = span_of(terms, precision, axis_names), exact_bits - 1 - most.bit_length()
+    span, width = span_of(terms, axis_names), exact_bits - 1 - most.bit_length()
 
     def sum_at(k: Array) -> Array:
         return add(*(limb(x, span.low + k * width, width) for x in terms))
 
     exact = joined(sum_at, span.limbs(width), width, span.low)
-    specials = (jnp.where(jnp.isfinite(x), 0, steps.wide(x)) for x in terms)
-    return with_specials(exact, span.all_finite, lambda: add(*specials))
+
+    def with_specials() -> Array:
+        found = add(*(jnp.where(jnp.isfinite(x), 0, steps.wide(x)) for x in terms))
+        return jnp.where(jnp.isfinite(found), exact, found)
+
+    return lax.cond(span.high < 130, lambda: exact, with_specials)
 
 
 def bilinear(multiply: Callable[[Array, Array], Array], a: Array, b: Array, most: int) -> Array:
     """A sum of products in float64, rounded to odd, with one `multiply` for each two limbs."""
     width = (48 - most.bit_length()) // 2  # This leaves room for 32 pairs at one place.
-    first, second = (span_of([x], jnp.finfo(x.dtype).nmant + 1) for x in (a, b))
+    first, second = span_of([a]), span_of([b])
     m, n = first.limbs(width), second.limbs(width)
 
     def sum_at(k: Array) -> Array:

@@ -38,6 +38,7 @@ from jax_ascend_ops._programs.reproducible import (
     limbs,
     narrow_sums,
     steps,
+    totals,
 )
 from jax_ascend_ops._programs.reproducible.coverage import Treatment
 
@@ -58,7 +59,7 @@ class Fixing:
     on_one_cpu: bool
 
     def __call__(self, closed: Any, _: Any = None) -> Callable[..., list[Any]]:
-        program = flattening.flatten(closed, flattening.is_mere_call).pruned()
+        program = dots.fold_transposes(flattening.flatten(closed, flattening.is_mere_call)).pruned()
         treatment = functools.cache(lambda eqn: coverage.treatment_of(eqn, self.allowed))
 
         def is_replaced(eqn: JaxprEqn) -> bool:
@@ -85,6 +86,7 @@ class Fixing:
         # These keep their operands' bits, or flush them as they read them.
         keeps = treatment(eqn) in (Treatment.SUM, Treatment.DECOMPOSED)
         keeps |= eqn.primitive.name in ("bitcast_convert_type", "scatter")
+        keeps |= kinds.has(eqn, Kind.BILINEAR)
 
         def operand(atom: Atom) -> Array:
             x = lax.convert_element_type(read(atom), type_of(atom).dtype)
@@ -94,8 +96,8 @@ class Fixing:
 
         with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
             if chain := narrow_sums.behind(program, eqn):
-                exact = _sum(chain[0], list(map(operand, chain[0].invars)))
-                total = steps.rounded_sum(exact, type_of(eqn.outvars[0]).dtype)
+                terms = list(map(operand, chain[0].invars))
+                total = _sum(chain[0], terms, type_of(eqn.outvars[0]).dtype)
                 results: Sequence[Array] = [narrow_sums.moved(total, chain[1:])]
             else:
                 results = self._results(eqn, treatment(eqn), list(map(operand, eqn.invars)))
@@ -116,7 +118,7 @@ class Fixing:
                 kernel = Kernel(coverage.OPERATORS[eqn.primitive])
                 return functions.run(kernel, *(x.astype(dtype) for x in operands))
             case Treatment.SUM:
-                return [steps.rounded_sum(_sum(eqn, operands), dtype)]
+                return [_sum(eqn, operands, dtype)]
             case Treatment.EXTREME:  # Which zero it picks depends on the order.
                 return list(map(steps.one_zero, jaxprs.bind(eqn, operands)))
             case Treatment.EXACT:
@@ -127,7 +129,7 @@ class Fixing:
                     body = tracing.jaxpr_of(algorithm, map(jax.typeof, operands))
                 return dataclasses.replace(self, allowed=frozenset())(body)(*operands)
         if kinds.has(eqn, Kind.BILINEAR):
-            return [_product(eqn, *operands, self.on_one_cpu)]
+            return [_product(eqn, self.on_one_cpu, *operands)]
         return _SPECIAL[eqn.primitive.name](eqn, *operands)
 
     def _as_on_a_cpu(self, eqn: JaxprEqn, read: Read) -> Sequence[Any]:
@@ -164,12 +166,15 @@ def _zeros(eqn: JaxprEqn) -> Sequence[Array]:
     return [y if jax.dtypes.issubdtype(y.dtype, jax.dtypes.extended) else jnp.zeros_like(y)]
 
 
-def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
+def _sum(eqn: JaxprEqn, operands: Sequence[Array], dtype: Any) -> Array:
     terms, params = [x for x in operands if is_inexact(x.dtype)], eqn.params
+    if kinds.has(eqn, Kind.REDUCTION):
+        axes, precision = tuple(params["axes"]), jnp.finfo(terms[0].dtype).nmant + 1
+        return steps.on_any_mesh(
+            lambda x: totals.along(x, axes, precision, dtype), type_of(eqn.outvars[0]), *terms
+        )
 
     def add(*parts: Array) -> Array:
-        if eqn.primitive.name in ("ascend_sum", "reduce_sum") and not params.get("out_sharding"):
-            return limbs.along(params["axes"], *parts)
         rest = iter(parts)
         return widening.run(eqn, [next(rest) if is_inexact(x.dtype) else x for x in operands])[0]
 
@@ -181,7 +186,7 @@ def _sum(eqn: JaxprEqn, operands: Sequence[Array]) -> Array:
         most = math.prod(
             lax.axis_size(a) if a in names else terms[0].shape[a] for a in params["axes"]
         )
-    return limbs.linear(add, terms, most, jnp.finfo(terms[0].dtype).nmant + 1, names)
+    return steps.rounded_sum(limbs.linear(add, terms, most, names), dtype)
 
 
 def _factor(eqn: JaxprEqn, x: Array) -> Array:
@@ -196,7 +201,7 @@ def _from_integer(n: Array, dtype: Any) -> Array:
     return steps.rounded(steps.sum_to_odd(steps.wide(n - low), steps.wide(low)), dtype)
 
 
-def _product(eqn: JaxprEqn, a: Array, b: Array, on_one_cpu: bool) -> Array:
+def _product(eqn: JaxprEqn, on_one_cpu: bool, a: Array, b: Array) -> Array:
     aval, a, b = type_of(eqn.outvars[0]), _factor(eqn, a), _factor(eqn, b)
 
     def run(a: Array, b: Array) -> Array:
@@ -246,8 +251,7 @@ def _pooling_slope(eqn: JaxprEqn, source: Array, x: Array) -> Sequence[Array]:
     def add(part: Array) -> Array:
         return steps.wide(jaxprs.bind(eqn, [each.astype(np.float32) for each in (part, x)])[0])
 
-    most, precision = math.prod(eqn.params["window_dimensions"]), jnp.finfo(x.dtype).nmant + 1
-    total = limbs.linear(add, [source], most, precision, exact_bits=24)
+    total = limbs.linear(add, [source], math.prod(eqn.params["window_dimensions"]), exact_bits=24)
     return [steps.rounded_sum(total, x.dtype)]
 
 

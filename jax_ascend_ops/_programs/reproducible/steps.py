@@ -92,6 +92,14 @@ def rounded_sum(x: Array, dtype: Any) -> Array:
     return one_zero(rounded(x, dtype))
 
 
+def settled(rough: Array, reach: Array, dtype: Any) -> tuple[Array, Array]:
+    """A sum that is within `reach` of `rough`, rounded; and where that is in doubt."""
+    finite = jnp.isfinite(rough)
+    reach = jnp.where(finite, reach, 0)
+    lower, upper = rounded_sum(rough - reach, dtype), rounded_sum(rough + reach, dtype)
+    return lower, finite & (lower != upper)
+
+
 def _narrowed(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else compiler.opaque(x.astype(dtype))
 

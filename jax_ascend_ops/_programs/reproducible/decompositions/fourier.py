@@ -82,7 +82,7 @@ def _radix_two(z: Parts) -> Parts:
 
     if not passes:
         return z
-    real, imag = lax.fori_loop(np.int32(0), np.int32(passes), butterflies, tuple(z))
+    real, imag = lax.fori_loop(0, passes, butterflies, tuple(z))
     k = lax.iota(np.int32, n)
     reversed_bits = sum((k >> bit & 1) << passes - 1 - bit for bit in range(passes))
     return real[..., reversed_bits], imag[..., reversed_bits]

@@ -28,7 +28,7 @@ def _column(a: Array, j: Array) -> Array:
 
 
 def _repeated(count: int, step: Any, start: Any) -> Any:
-    return lax.fori_loop(np.int32(0), np.int32(count), step, start) if count else start
+    return lax.fori_loop(0, count, step, start) if count else start
 
 
 def cholesky(a: Array) -> Array:
@@ -52,7 +52,9 @@ def lu(a: Array) -> tuple[Array, Array, Array]:
 
     def eliminate(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         a, pivots, order = state
-        i = lax.argmax(jnp.where(rows >= j, abs(_column(a, j)), -1)[:, 0], 0, np.int32)
+        # Bits order sizes, NaN too. jax 0.10 cannot lower a 64-bit `argmax` with x64 off.
+        sizes = jnp.where(rows >= j, lax.bitcast_convert_type(abs(_column(a, j)), np.int64), -1)
+        i = jnp.where(sizes == sizes.max(), rows, len(rows)).min()
 
         def swapped(x: Array) -> Array:
             ith, jth = lax.optimization_barrier((_row(x, i), _row(x, j)))

@@ -36,7 +36,7 @@ def _doubling(
         exists = places + distance < n if reverse else places >= distance
         return jnp.where(exists, combine(earlier, x), x)
 
-    return lax.fori_loop(np.int32(0), np.int32((n - 1).bit_length()), step, x) if n > 1 else x
+    return lax.fori_loop(0, (n - 1).bit_length(), step, x) if n > 1 else x
 
 
 def cumprod(x: Array, *, axis: int, reverse: bool, **_: Any) -> Array:
