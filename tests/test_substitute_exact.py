@@ -91,7 +91,7 @@ class SearchTest(parameterized.TestCase):
         a, b = np.random.default_rng(0).normal(size=(2, 5003)).astype("f4")
         fn = ops.substitute(nearest)
         np.testing.assert_array_equal(programs.run(fn, a, b), abs(a[:, None] - b).argmin(1))
-        self.assertIn("stablehlo.minimum", jax.jit(fn).lower(a, b).as_text())
+        self.assertIn("stablehlo.shift_left", jax.jit(fn).lower(a, b).as_text())
         program = support.compile_program(fn, support.shaped(50_001), support.shaped(50_001))
         self.assertLess(program.memory_analysis().temp_size_in_bytes, 2**25)
 

@@ -33,8 +33,8 @@ def are_possible(program: Program) -> bool:
 def with_loops(program: Program, sizes: Sizes, searches: bool) -> Program:
     """A flat program that no transformation will follow, with one equation for each stretch.
 
-    With `searches`, each `argmax` and `argmin` that gains by it runs in two passes. If nothing
-    changes, the result is the same object.
+    With `searches`, each `argmax` and `argmin` that gains by it runs as `positions` does. If
+    nothing changes, the result is the same object.
     """
 
     def equation(unit: JaxprEqn | Stretch) -> JaxprEqn:
@@ -45,7 +45,7 @@ def with_loops(program: Program, sizes: Sizes, searches: bool) -> Program:
                 primitive=loop, invars=[*unit.inputs], outvars=unit.results, params={}
             )
         if searches and positions.gains(unit):
-            search = functools.partial(positions.in_two_passes, unit)
+            search = functools.partial(positions.search, unit)
             return unit.replace(primitive=Macro("ascend_search", search), params={})
         return unit
 
