@@ -125,6 +125,8 @@ class Search:
                 if found is earlier:
                     break
         size = found.choice.blocks[0] if found and found.choice.blocks else BLOCK
+        if found:  # At its best size, the program may no longer gain from our operators.
+            found = self._better(found, self._plain.choice.changed(blocks=found.choice.blocks))
         kept = every = lengths(size)
         for row in every[:_MOST_STRETCHES]:
             if found and (others := [n for n in kept if n != row]):
