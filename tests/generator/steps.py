@@ -93,6 +93,20 @@ REDUCTIONS = [
     "x.at[np.zeros(len(x), int)].add(a)",
     "x @ a.T",
 ]
+# `reproducible` has a fixed algorithm for each of these.
+DECOMPOSED = [
+    *["jnp.prod(x, AXIS, keepdims=KEEP)", "jnp.cumprod(x, AXIS)", "lax.cumlogsumexp(x, SIDE)"],
+    "abs(jnp.fft.fft(x.astype(f32), LENGTH, SIDE))",
+    "jnp.fft.irfft(jnp.fft.rfft(x.astype(f32)) * jnp.fft.rfft(a.astype(f32)), x.shape[-1])",
+    "(lax.complex(x, a) ** 3 / lax.complex(b, x)).imag",
+    "(jnp.exp(lax.complex(a, x)) @ lax.complex(x, b).conj().T).sum(SIDE).real",
+    "jnp.linalg.cholesky(x @ x.T + jnp.eye(len(x)) * LENGTH)",
+    "jnp.linalg.solve(jnp.tanh(x @ a.T) + jnp.eye(len(x)) * len(x), x)",
+    "lax.conv(x.T[None], a[:2, :, None], (1 + SIDE,), 'SAME')[0]",
+    "lax.conv(x[None, None], a[None, None, :2, :3], (1, 1 + SIDE), 'SAME')[0, 0]",
+    "jax.scipy.special.polygamma(1 + SIDE, abs(x))",
+    "x % a",
+]
 # These make a large array, and the next a small one of it, so that a stretch can run in blocks.
 EXPANSIONS = [*["x @ a.T", "F(x @ a.T * SCALE)", "x.T @ a"] * 2, "x[..., None] * a[..., None, :]"]
 ROW_STEPS = [

@@ -65,7 +65,11 @@ _BLOCKS = _Theme(
 )
 _SUMS = _Theme(
     _REPRODUCING,
-    ["elementwise move - -", "reduction wide_sum", "interrupted interrupted meeting nested"],
+    [
+        "elementwise move - -",
+        "reduction wide_sum decomposed contraction",
+        "interrupted interrupted meeting nested",
+    ],
     dtypes="f32 f16 bf16 bf16",
     chains=3,
     twins=0,
@@ -224,6 +228,9 @@ class _Builder:
 
     def unary(self, x):
         return self.step(x, steps.UNARY)
+
+    def decomposed(self, x):
+        return self.step(x, steps.DECOMPOSED)
 
     def wide_sum(self, x):
         return self.step(x, steps.WIDE_SUMS)
