@@ -4,7 +4,6 @@ PYTHON ?= $(shell python3 tools/newest_python.py)
 VENV ?= .venv
 PINS ?=
 RELEASES ?=
-SLOW ?= slow
 MINUTES ?= 10
 SEED ?=
 RUN = $(VENV)/bin/python -m
@@ -19,7 +18,7 @@ test: $(VENV)/ready
 	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/ready
-	$(PYTEST) -m '$(SLOW)'
+	$(PYTEST) -m slow
 
 fuzz: $(VENV)/ready
 	$(RUN) tests.generator --minutes=$(MINUTES) $(if $(SEED),--seed=$(SEED))

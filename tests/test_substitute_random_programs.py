@@ -16,7 +16,8 @@ from tests import bounds, programs, support
 
 SHAPE = (2, 32)
 ULP = 2.0**-23
-JAX_ULPS = 128  # JAX states no bounds. Its worst here is the lgamma of jax 0.10, beside 1.
+# JAX states no bounds. On these arguments it is well inside 16 ULP, except beside a zero of lgamma.
+JAX_ULPS, WORSE_IN_JAX = 16, {"lgamma": 128}
 NESTINGS = (
     lambda f: f,
     jax.jit,
@@ -54,7 +55,7 @@ def application(name, mode, nesting, nodes):
         moved = programs.exact(name, *values[:i], x + 1e-7, *values[i + 1 :])
         error = error + (1.01 * abs(moved - value) / 1e-7 + 1e-4) * spread
     bound = bounds.bound(name, mode, np.float32, jax.default_backend())
-    return nesting(fn), *rounded(value, error, [bound, JAX_ULPS])
+    return nesting(fn), *rounded(value, error, [bound, WORSE_IN_JAX.get(name, JAX_ULPS)])
 
 
 def product(a, b):
