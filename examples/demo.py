@@ -17,30 +17,29 @@ from jax_ascend_ops import testing
 SIZE = 2**20
 RNG = np.random.default_rng(0)
 
-# An expression in plain JAX, what to type in its place, and the exact value.
+# A formula `f`, its use in plain JAX, what to type in its place, and the exact value.
 WRONG_ANSWERS = [
-    ("jnp.log(1 + jnp.exp(100.0))", "ops.softplus(100.0)", 100),
     (
-        "jax.nn.gelu(-6.0)",
-        "ops.gelu(-6.0)",
-        -6 / (1 + math.exp(math.sqrt(8 / math.pi) * (6 + 0.044715 * 6**3))),
+        "jnp.where(x > 0, jnp.sqrt(x), x / 4)",
+        "jax.grad(f)(-4.0)",
+        "jax.grad(ops.stabilize(f))(-4.0)",
+        0.25,
     ),
-    ("jax.grad(jnp.tanh)(10.0)", "jax.grad(ops.tanh)(10.0)", math.cosh(10) ** -2),
+    ("jnp.linalg.norm(x)", "jax.grad(f)(0.0)", "jax.grad(ops.stabilize(f))(0.0)", 0),
+    ("jnp.log(1 + jnp.exp(x))", "f(100.0)", "ops.stabilize(f)(100.0)", 100),
+    ("jnp.tanh(x)", "jax.grad(f)(10.0)", "jax.grad(ops.tanh)(10.0)", math.cosh(10) ** -2),
     (
-        "jax.nn.log_softmax(jnp.array([17.0, 0]))[0]",
-        "ops.stabilize(jax.nn.log_softmax)(jnp.array([17.0, 0]))[0]",
-        -math.log1p(math.exp(-17)),
-    ),
-    (
-        "jnp.sum(jnp.array([1e30, 1, -1e30]))",
-        "ops.reproducible(jnp.sum)(jnp.array([1e30, 1, -1e30]))",
+        "jnp.sum(x)",
+        "f(jnp.array([1e30, 1, -1e30]))",
+        "ops.reproducible(f)(jnp.array([1e30, 1, -1e30]))",
         1,
     ),
 ]
 
 
-def answer(expression):
-    return f"{float(eval(expression, {'jax': jax, 'jnp': jnp, 'ops': ops})):.3g}"
+def answer(formula, expression):
+    names = {"jax": jax, "jnp": jnp, "ops": ops}
+    return f"{float(eval(expression, names | {'f': eval(f'lambda x: {formula}', names)})):.3g}"
 
 
 def compare(label, ours, theirs, x, exact):
@@ -63,8 +62,9 @@ def slope(function):
 
 
 def right_answers():
-    for plain, cure, exact in WRONG_ANSWERS:
-        print(f"{plain:46}{answer(plain):>6}   ours {answer(cure):10} exact {exact:.3g}")
+    for formula, plain, cure, exact in WRONG_ANSWERS:
+        theirs, ours = answer(formula, plain), answer(formula, cure)
+        print(f"{formula:38}{plain:31}{theirs:>4}   ours {ours:9} exact {exact:.3g}")
 
     def loss(logits):
         return -jnp.log(1 - jax.nn.sigmoid(logits)).mean()
@@ -82,10 +82,11 @@ def speed():
 
 def same_bits():
     x, weights = (RNG.normal(size=shape).astype(np.float32) for shape in ((64, 512), (512, 512)))
-    print("The results that differ between a row alone and the same row in a batch:")
+    print("The results that change when a row is run alone, and when a summed batch is shuffled:")
     for wrapper in jax.jit, ops.reproducible:
-        model = wrapper(lambda x: jnp.tanh(x @ weights / 20))
-        print(f"  {wrapper.__name__:14}{np.mean(model(x)[0] != model(x[0])):4.0%}")
+        model, moments = wrapper(lambda x: jnp.tanh(x @ weights / 20)), wrapper(lambda x: x.T @ x)
+        alone, shuffled = model(x)[0] != model(x[0]), moments(x) != moments(RNG.permutation(x))
+        print(f"  {wrapper.__name__:14}{np.mean(alone):4.0%}{np.mean(shuffled):6.0%}")
 
 
 def ascend_kernel():

@@ -93,15 +93,12 @@ class PageTest(parameterized.TestCase):
         )
 
     def test_the_front_pages_answers_are_true(self):
-        rows = re.findall(
-            r"^\| `(.*?)` \| (\S+) \| `(.*?)` \| (\S+) \|$", read("README.md"), re.MULTILINE
-        )
-        self.assertEqual(
-            [(row[0], row[2]) for row in rows], [case[:2] for case in demo.WRONG_ANSWERS]
-        )
-        for (plain, theirs, cure, ours), (*_, exact) in zip(rows, demo.WRONG_ANSWERS, strict=True):
-            self.assertEqual((demo.answer(plain), demo.answer(cure)), (theirs, ours))
-            self.assertAlmostEqual(float(ours) / exact, 1, delta=5e-3)
+        pattern = r"^\| `(.*?)` \| `(.*?)` \| (\S+) \| `(.*?)` \| (\S+) \|$"
+        rows = re.findall(pattern, read("README.md"), re.MULTILINE)
+        for (f, plain, theirs, cure, ours), case in zip(rows, demo.WRONG_ANSWERS, strict=True):
+            self.assertEqual((f, plain, cure), case[:3])
+            self.assertEqual((demo.answer(f, plain), demo.answer(f, cure)), (theirs, ours))
+            self.assertAlmostEqual(float(ours), case[3], delta=5e-3 * case[3])
 
     def test_the_changelogs_recipe_opens_old_pickles(self):
         upgrading = execute("CHANGELOG.md", samples("CHANGELOG.md"))["Upgrading"]
@@ -126,7 +123,7 @@ class PageTest(parameterized.TestCase):
         self.assertEqual(read("README.md"), report.readme(), hint)
 
 
-class ProgramTest(absltest.TestCase):
+class ProgramTest(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -136,7 +133,8 @@ class ProgramTest(absltest.TestCase):
         errors = re.findall(r"^.{48} *(\d\.\d\d|exact) ", output, re.MULTILINE)
         self.assertLen(errors, 7)
         self.assertLessEqual(max(float(e) for e in errors if e != "exact"), 1)
-        self.assertRegex(output, r"(?s)cured by stabilize.*no search.*reproducible +0%.*FAILED")
+        self.assertRegex(output, r"(?s)cured by stabilize.*no search.*FAILED")
+        self.assertRegex(output, r"jit +\d+% +[1-9]\d+%\s+reproducible +0% +0%")
 
     def test_siren_learns(self):
         output = run("examples.siren", "--steps=100", f"--output={self.folder / 'fit.png'}")
@@ -153,9 +151,10 @@ class ProgramTest(absltest.TestCase):
         output = run("examples.nan_loss", f"--output={self.folder / 'loss.png'}")
         self.assertRegex(output, r"(?s)is nan at step.*cancellation .* cured by.*the loss is 0\.0")
 
-    def test_a_transformer_trains_to_the_committed_bits(self):
-        """On one device with no fused multiply-add. `test_distributed` has four, with it."""
-        output = run("examples.same_bits", XLA_FLAGS="--xla_cpu_max_isa=AVX")
+    @parameterized.parameters("--xla_cpu_max_isa=AVX", "")
+    def test_a_transformer_trains_to_the_committed_bits(self, flags):
+        """On one device, with no fused multiply-add and with it. `test_distributed` has four."""
+        output = run("examples.same_bits", XLA_FLAGS=flags)
         self.assertRegex(output, r"weights \w+: the same")
 
     def rows(self, module, *flags):

@@ -60,15 +60,16 @@ def reproducible(fn: Callable[_P, _R], *, allow: Iterable[str] = ()) -> Reproduc
     """`fn` with one possible result, to the bit, on any machine, batch size or mesh.
 
     Every sum and matrix product is its exact value rounded once, every other operation is rounded
-    as it is written, and functions are ours. That holds under `grad` and `vmap` too. It serves
-    float32, bfloat16 and float16, and takes several times as long as `jax.jit(fn)`.
+    as it is written, functions are ours, and an FFT or a factorisation is one fixed algorithm. That
+    holds under `grad` and `vmap` too. It serves float32, bfloat16, float16 and complex64, and takes
+    several times as long as `jax.jit(fn)`.
 
     The result has a method `trace_digest(*args, **kwargs)`, which runs nothing. Where two releases
     of jax give the same digest, they trace the same operations, and so give the same bits.
 
     Args:
       fn: A function that JAX can trace. Its arguments are treated as by `substitute`.
-      allow: The operations or dtypes that may stay as they are, such as "fft" or "float64". Any
+      allow: The operations or dtypes that may stay as they are, such as "svd" or "float64". Any
         other that cannot be fixed raises a ValueError, which gives its line and its name.
     """
     arguments.check_callable("reproducible", fn)
@@ -76,7 +77,7 @@ def reproducible(fn: Callable[_P, _R], *, allow: Iterable[str] = ()) -> Reproduc
         [allow] if isinstance(allow, str) else list(allow) if isinstance(allow, Iterable) else [0]
     )
     if not all(isinstance(name, str) for name in names):
-        raise TypeError(f'allow takes names, as in ("fft", "float64"), not {allow!r}')
+        raise TypeError(f'allow takes names, as in ("svd", "float64"), not {allow!r}')
     wrapper: Any = wrapping.transformed(fn, functools.partial(_Rewrite, frozenset(map(str, names))))
     wrapper.trace_digest = functools.partial(_trace_digest, fn)
     return wrapper
