@@ -45,7 +45,7 @@ def cases():
         ],
         "cut_loops": [
             ("chain of 64 sines", functools.partial(cliffs.chain, 64, jnp), [x[: 2**16]]),
-            ("argmax of cos", lambda x: jnp.argmax(jnp.cos(x)), [x]),
+            ("argmax of cos, rows of 32", lambda x: jnp.cos(x).argmax(1), [x.reshape(-1, 32)]),
         ],
         "round_products": [
             ("softmax of a product", lambda x: jax.nn.softmax(x * 0.3), [x.reshape(-1, 1024)])
