@@ -354,7 +354,7 @@ def page():
         "Ours / `jnp`'s in the default mode: compile time in ms; temporary memory in MiB.",
         pivot("program", overhead_cells()),
         "## What each pass gains",
-        "Times faster than `substitute` without that [pass](design.md#passes), and temporary "
+        "Times faster than `substitute` without that [pass](design.md#glossary), and temporary "
         "memory in MiB with it / without. `round_products` is there for correctness, so its row "
         "shows a cost.",
         pivot("pass and program", pass_cells()),

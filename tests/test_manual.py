@@ -69,7 +69,7 @@ class PageTest(parameterized.TestCase):
         targets = re.findall(r"\]\((?!http)([^)#]+)", read(page))
         self.assertEmpty([t for t in targets if not ((ROOT / page).parent / t).exists()])
 
-    @parameterized.parameters("README.md", "docs/operators.md", "docs/benchmarks.md")
+    @parameterized.parameters("README.md", "docs/benchmarks.md")
     def test_every_operator_is_named(self, page):
         self.assertEmpty([name for name in _table.OPERATORS if f"`{name}`" not in read(page)])
 

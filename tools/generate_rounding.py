@@ -1,6 +1,10 @@
 """Writes the coefficients and patches of the correctly rounded kernels, and their hardest inputs.
 
 Run it with `make tables`, on the newest jax. Given operators' names, it refits only those.
+
+Among 2^32 inputs, dozens have an exact result that lies nearer a tie than float64's own rounding
+errors. So the coefficients are fitted to push those within 2^-17 ULP of one to its correct side. An
+input that any of 512 ways to fuse still misrounds gets a patch, which costs as much as a term.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The logistic function σ(g) = e^g / (1 + e^g), and the ramps x · σ(g) that are made of it."""
+"""The logistic function σ(g) = e^g / (1 + e^g), and the self-gated activations x · σ(g)."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -27,7 +27,7 @@ class Logistic:
         """σ(g) · σ(-g), for g ≤ 0."""
         return self.power.times(self.share / self.total)
 
-    def ramp_slope(self, lever: Number) -> Scaled:
+    def gated_slope(self, lever: Number) -> Scaled:
         """The slope of x · σ(g(x)), where `lever` is x · g′(x)."""
         return self.power.times(self.share * ((self.total + lever) / self.total))
 
@@ -40,10 +40,10 @@ def _is_tiny(x: Array) -> Array:
     return abs(x) < 2.0 ** -(bits.precision(x.dtype) + 6)
 
 
-def ramp(arithmetic: Arithmetic, y: Scaled, x: Array) -> Number | Scaled:
-    """The ramp's value `y`, corrected for a tiny x if the arithmetic keeps subnormal results.
+def gated(arithmetic: Arithmetic, y: Scaled, x: Array) -> Number | Scaled:
+    """The activation `y`, corrected for a tiny x if the arithmetic keeps subnormal results.
 
-    There the ramp is nearly x / 2. Half a subnormal may be a tie, and the true value lies just
+    There it is nearly x / 2. Half a subnormal may be a tie, and the true value lies just
     above that tie.
     """
     if not arithmetic.rounding.gradual:
@@ -58,7 +58,7 @@ def far_edge(y: Array, x: Array, saturated: float = SATURATED) -> Array:
     return jnp.where(x > saturated, x, y)
 
 
-def ramp_edges(y: Array, x: Array, saturated: float = SATURATED) -> Array:
-    """A ramp is x for a large x, and x / 2 for a tiny one, whose low parts would underflow."""
+def gated_edges(y: Array, x: Array, saturated: float = SATURATED) -> Array:
+    """It is x for a large x, and x / 2 for a tiny one, whose low parts would underflow."""
     tiny = _is_tiny(x)
     return jnp.where(x > saturated, x, jnp.where(tiny, x * 0.5, y))

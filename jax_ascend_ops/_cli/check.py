@@ -83,7 +83,7 @@ def _check_flags(args: argparse.Namespace, operator: Operator | None) -> None:
 
 
 def _rules(args: argparse.Namespace, reference: Operator | None, dtype: np.dtype) -> verdicts.Rules:
-    """What decides, for results judged by an operator's reference or else by golden files."""
+    """The bound and the standard that decide, against a reference or against golden files."""
     mode = args.mode or modes.DEFAULT_MODE
     if args.max_ulp is not None:
         rules = verdicts.Rules(args.max_ulp, contract.Allowances(args.allow_flush))

@@ -161,7 +161,8 @@ class Function:
       own_loop: Whether its kernel is so long that `substitute` should run it in a loop of its own,
         and not let it fuse with its neighbours.
       above_zero: A far quicker function that stands in for it at positive float64 arguments on a
-        CPU. Its own kernel then runs only if the array holds some other argument.
+        CPU. Its own kernel then runs only if the array holds some other argument. That is for
+        lgamma, whose negative arguments need ten more bits. "portable" always takes the long way.
       exact: Whether the result is rounded at most once in every type, so that it has no modes.
     """
 

@@ -1,4 +1,9 @@
-"""The table of arithmetics, and the terms in which a function states its exceptions to it."""
+"""The table of arithmetics, and the terms in which a function states its exceptions to it.
+
+A function's `exceptions` are read before `TABLE`. Each takes a `Case` to another arithmetic, or to
+a `Method` that names another formula too. A function that declares none runs its precise kernel in
+"high_performance" as well.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,6 +1,11 @@
 """The two kernels for one operand of 16 bits or fewer: a short formula, or a table of all results.
 
 Both are correctly rounded on every input, so they serve every mode, on a CPU and a GPU alike.
+
+A table is the default: on first use NumPy runs the float64 formula on every argument, and the
+result is a constant of the program. An operator declares a `ShortFormula` where that beats a
+gather. A few slopes are quicker still as their ordinary formula in float32, since a slope need not
+be correctly rounded. Functions of two operands, a TPU and Pallas run the general formulas.
 """
 
 import zlib

@@ -1,4 +1,8 @@
-"""What all real formulas share: signs, narrow types, tiny arguments and the final rounding."""
+"""What all real formulas share: signs, narrow types, tiny arguments and the final rounding.
+
+A narrow result is first rounded to odd in float32, since XLA converts through float32 and would
+otherwise round twice.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -51,7 +51,7 @@ def _logistic(arithmetic: Arithmetic, x: Array) -> logistic.Logistic:
 
 
 def _gelu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
-    return logistic.ramp(arithmetic, _logistic(arithmetic, x).times(_in_range(x)), x)
+    return logistic.gated(arithmetic, _logistic(arithmetic, x).times(_in_range(x)), x)
 
 
 def _fast_gelu(arithmetic: Arithmetic, x: Array) -> Number:
@@ -100,7 +100,7 @@ _TANH_ARGUMENTS = (
 GELU = Operator(
     name="gelu",
     formula=_gelu,
-    edges=functools.partial(logistic.ramp_edges, saturated=_SATURATED),
+    edges=functools.partial(logistic.gated_edges, saturated=_SATURATED),
     underflow=Underflow(True, functools.partial(logistic.far_edge, saturated=_SATURATED)),
     partials=(lambda at, t: t * at(_SLOPE),),
     exceptions=_FAST_GELU | {methods.FAST_FLOAT64: FAST_F64},
@@ -110,7 +110,7 @@ GELU = Operator(
 )
 _SLOPE: Function = Function(
     name="gelu_slope",
-    formula=lambda arithmetic, x: _logistic(arithmetic, x).ramp_slope(_cubic(arithmetic, x, 3)),
+    formula=lambda arithmetic, x: _logistic(arithmetic, x).gated_slope(_cubic(arithmetic, x, 3)),
     partials=(_curvature,),
     exceptions=methods.FAST_EVERYWHERE,
 )
@@ -127,7 +127,7 @@ def _gelu_erf(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
     bell = gaussian.Bell(arithmetic, x, 2)
     gate = bell.mirrored(bell.tail_ratio() * _HALF_ROOT, 1, x > 0)
     factor = arithmetic.exactly(bits.within(x, -50.0, logistic.SATURATED))
-    return logistic.ramp(arithmetic, Scaled(gate.mantissa * factor, gate.factors), x)
+    return logistic.gated(arithmetic, Scaled(gate.mantissa * factor, gate.factors), x)
 
 
 def _fast_gelu_erf(arithmetic: Arithmetic, x: Array) -> Number:
@@ -162,7 +162,7 @@ GELU_ERF = Operator(
     name="gelu_erf",
     options={"approximate": False},
     formula=_gelu_erf,
-    edges=logistic.ramp_edges,
+    edges=logistic.gated_edges,
     underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_ERF_SLOPE),),
     exceptions=_FAST_GELU_ERF,

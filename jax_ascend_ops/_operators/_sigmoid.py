@@ -37,11 +37,11 @@ def _rounded_sigmoid(arithmetic: Arithmetic, x: Array) -> Number:
 
 
 def _silu(arithmetic: Arithmetic, x: Array) -> Number | Scaled:
-    return logistic.ramp(arithmetic, _logistic(arithmetic, x).times(logistic.in_range(x)), x)
+    return logistic.gated(arithmetic, _logistic(arithmetic, x).times(logistic.in_range(x)), x)
 
 
 def _silu_slope(arithmetic: Arithmetic, x: Array) -> Scaled:
-    return _logistic(arithmetic, x).ramp_slope(arithmetic.exactly(logistic.in_range(x)))
+    return _logistic(arithmetic, x).gated_slope(arithmetic.exactly(logistic.in_range(x)))
 
 
 def _silu_curvature(at: Point, t: Array) -> Array:
@@ -107,7 +107,7 @@ _SIGMOID_SLOPE: Function = Function(
 SILU = Operator(
     name="silu",
     formula=_silu,
-    edges=logistic.ramp_edges,
+    edges=logistic.gated_edges,
     underflow=Underflow(signed=True, edges=logistic.far_edge),
     partials=(lambda at, t: t * at(_SILU_SLOPE),),
     exceptions=methods.FAST_WITH_EXACT_DIVISION,

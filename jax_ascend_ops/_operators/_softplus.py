@@ -92,8 +92,8 @@ def _other_share(at: Point) -> Array:
 # the whole function, and its terms have one sign for any label from 0 to 1.
 _CROSS_ENTROPY = "softplus(where(x > 0, -x, x)) + x * where(x > 0, 1 - label, -label)"
 _CROSS_ENTROPIES = [
-    Rule(f"{ramp}{product} + {bend}", _CROSS_ENTROPY if product else "")
-    for ramp in ("maximum(x, 0)", "jax.nn.relu(x)")
+    Rule(f"{relu}{product} + {bend}", _CROSS_ENTROPY if product else "")
+    for relu in ("maximum(x, 0)", "jax.nn.relu(x)")
     for product in (" - x * label", "")
     for bend in ("log(1 + exp(-abs(x)))", "jax.nn.softplus(-abs(x))")
 ]

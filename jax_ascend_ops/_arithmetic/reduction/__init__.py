@@ -4,7 +4,8 @@ For every finite input the remainder keeps its relative accuracy, however near a
 of π/2.
 
 All forms are Payne and Hanek's method: the bits of 1/π that only add whole turns to a large
-a are skipped, and a window of those that follow is multiplied exactly. None of them has a branch.
+a are skipped, and a window of those that follow is multiplied exactly. None of them has a branch,
+which would cost a pass over the array, stop fusion, and put a collective on a sharded input.
 Infinity gives NaN. The caller must handle an a so small that sin a rounds to a.
 """
 

@@ -1,4 +1,7 @@
-"""Judges each result of a program, with as few runs as that takes."""
+"""Judges each result of a program, with as few runs as that takes.
+
+The reference compiles once, and a sound program needs no more. Only a wrong one is put on a tape.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

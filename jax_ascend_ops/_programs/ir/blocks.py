@@ -1,4 +1,9 @@
-"""Runs a program's stretches a block at a time, so that their large arrays are never stored."""
+"""Runs a program's stretches a block at a time, so that their large arrays are never stored.
+
+Each stretch is one `scan`, which joins its rows or adds up its shares. Stretches are planned when a
+composite is lowered, since `vmap` and `grad` have then done their work. A second one that needs the
+same large array computes it again, with its maxima, since XLA may round two copies differently.
+"""
 
 import dataclasses
 import functools

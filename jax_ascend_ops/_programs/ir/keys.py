@@ -1,4 +1,9 @@
-"""A key that is equal for two jaxprs only if they compute the same."""
+"""A key that is equal for two jaxprs only if they compute the same.
+
+A derivative rule is a Python closure, which no key can see into. Under one eager derivative, a
+`custom_jvp` rule is keyed by its trace. Wherever else a transformation may follow, a program that
+has a rule is rewritten afresh.
+"""
 
 import hashlib
 import weakref

@@ -1,4 +1,8 @@
-"""Every rule, with its two sides turned from text into functions and patterns."""
+"""Every rule, with its two sides turned from text into functions and patterns.
+
+The written side is traced at the program's dtype, so constants are rounded alike, and JAX's own
+functions are matched as this jax defines them. The longest patterns are tried first.
+"""
 
 import ast
 import dataclasses

@@ -1,4 +1,8 @@
-"""The equations that compute a recognised formula in its stable form."""
+"""The equations that compute a recognised formula in its stable form.
+
+Two variables with one node are equal only in the real numbers: one may have overflowed. So a stable
+form takes its operands from the variables that its own formula read.
+"""
 
 import functools
 from collections.abc import Sequence

@@ -95,7 +95,7 @@ class Places:
 
 
 class Profile:
-    """The largest error in each of a bounded number of equal stretches of an array."""
+    """The largest error in each of a bounded number of equal parts of an array."""
 
     def __init__(self, size: int) -> None:
         self.width = math.ceil(size / _PROFILE_BINS)

@@ -23,7 +23,7 @@ class Rules(NamedTuple):
 
     Attributes:
       bound: The largest error: in ULP, unless it is `absolute` or the results are integers.
-      allowances: The bound's allowances and side allowances.
+      allowances: What is accepted besides: a flushed result, or any result beyond a range.
       absolute: Whether the bound is on absolute error.
       standard: CANN's test that must pass as well, if any.
     """

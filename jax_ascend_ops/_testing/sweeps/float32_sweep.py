@@ -97,7 +97,7 @@ class _Runner:
         return functools.reduce(jnp.logical_or, line_mismatches)
 
     def record_line(self, chunk: Chunk) -> bool:
-        """Tallies a featureless binade by its ends, if the results between lie on their line.
+        """Tallies a binade by its ends, if the results between lie on the line through them.
 
         The line is a constant, or x times a power of two. So are the true values, rounded, and the
         error, which is then monotonic, is largest at an end.

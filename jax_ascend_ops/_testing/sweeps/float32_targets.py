@@ -23,7 +23,7 @@ def for_reducing(values: Array, length: int) -> Any:
 
 
 def shortcut(reference: Reference, chunk: Chunk) -> Reference | None:
-    """A cheaper reference, if the function is featureless in this chunk's binade."""
+    """A cheaper reference, if the function is linear in this chunk's binade."""
     if isinstance(reference, BuiltIn) and chunk.binade < 128:
         for low, high, screen, negative, decisive in reference.shortcuts:
             inside = low <= 2.0**chunk.binade and 2.0 ** (chunk.binade + 1) <= high

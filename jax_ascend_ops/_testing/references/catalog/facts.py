@@ -18,7 +18,7 @@ TINY = 2.0**-27  # Below this, x² is lost beside 1.
 
 
 class Shortcut(NamedTuple):
-    """A cheaper screen for `low` <= |x| < `high`, where the function is featureless.
+    """A cheaper screen for `low` <= |x| < `high`, where the function is linear.
 
     There it is constant or proportional to x through each binade, to well within an ULP, or at
     least if the binade's two ends say so.
