@@ -8,6 +8,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._jax import features
+from jax_ascend_ops._jax.jaxprs import Atom
 from jax_ascend_ops._programs.ir import kinds
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, shape_of, type_of
@@ -20,6 +21,8 @@ IN_SOFTMAX = "in a softmax, whose error comes from rounding x - max(x), and whic
 _EXPONENTIALS = ("exp", "exp2")
 # For each primitive, those that it merges with if they give its first operand.
 _AFTER = {"log": (*_EXPONENTIALS, "pow"), "pow": _EXPONENTIALS}
+# JAX's definitions and slopes of these begin with a logarithm of their last operand.
+_TAKE_A_LOGARITHM = ("igamma", "igammac", "regularized_incomplete_beta")
 
 
 def merged(program: Program, mode: modes.Mode) -> set[JaxprEqn]:
@@ -51,14 +54,23 @@ def in_softmax(program: Program, policy: Policy) -> Iterator[JaxprEqn]:
                 yield eqn
 
 
+def _before_moves(program: Program, x: Atom) -> JaxprEqn | None:
+    found = program.source_of(x)
+    while found and kinds.has(found, Kind.RESHAPE | Kind.BROADCAST):
+        found = program.source_of(found.invars[0])
+    return found
+
+
 def _group(program: Program, eqn: JaxprEqn) -> Iterator[JaxprEqn]:
     name = eqn.primitive.name
     if name in _AFTER:
-        first = program.source_of(eqn.invars[0])
-        while first and kinds.has(first, Kind.RESHAPE | Kind.BROADCAST):
-            first = program.source_of(first.invars[0])
+        first = _before_moves(program, eqn.invars[0])
         if first and first.primitive.name in _AFTER[name]:
             yield from (first, eqn)
+    elif name in _TAKE_A_LOGARITHM:
+        first = _before_moves(program, eqn.invars[-1])
+        if first and first.primitive.name in _AFTER["log"]:
+            yield first
     elif name in ("mul", "div") and len(set(map(shape_of, eqn.invars))) == 1:
         sources = {program.source_of(x) for x in eqn.invars}
         found = [each for each in sources if each and each.primitive.name in _EXPONENTIALS]
