@@ -30,7 +30,7 @@ def _altered(chosen, alter):
 
     def run(primitive, original, *operands, **params):
         y = original(*operands, **params)
-        if not jnp.issubdtype(y.dtype, jnp.floating):
+        if not jnp.issubdtype(y.dtype, jnp.inexact if primitive is lax.fft_p else jnp.floating):
             return y
         again = functools.partial(original, **params)
         new = alter(primitive, np.asarray(y), list(map(np.asarray, operands)), again)
@@ -67,6 +67,11 @@ def other_roundings(trial, mode, has_pi):
         if primitive in _SUMS:
             reach = np.float64(again(*map(abs, operands))) * float(jnp.finfo(y.dtype).eps)
             return y + reach * rng.choice([-1, 1], y.shape)
+        if primitive is lax.fft_p:  # Even in float64, it is accurate only beside its largest term.
+            axes = tuple(range(-len(again.keywords["fft_lengths"]), 0))
+            reach = np.float64(abs(y)).max(axes, keepdims=True) * 2.0**-48
+            noise = rng.choice([-1, 1], (2, *y.shape))
+            return y + reach * (noise[0] + 1j * noise[1] if np.iscomplexobj(y) else noise[0])
         if primitive is lax.div_p:  # A logarithm's slope is 1 / x, which may be flushed.
             return np.where(abs(np.float64(operands[1])) * 2.0**-126 > 1, 0, y)
         name, bits = _FUNCTIONS[primitive], y.view(f"i{y.itemsize}")
@@ -79,9 +84,8 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
-    return _altered(
-        [*_FUNCTIONS, *_SUMS, lax.div_p, primitives.add_jaxvals_p] if trial else [], alter
-    )
+    chosen = [*_FUNCTIONS, *_SUMS, lax.div_p, lax.fft_p, primitives.add_jaxvals_p]
+    return _altered(chosen if trial else [], alter)
 
 
 def less_headroom():
