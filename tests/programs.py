@@ -37,12 +37,12 @@ def census(fn, *args, once=False):
 
 
 @contextlib.contextmanager
-def compilations():
-    """Gives a list that grows whenever XLA compiles a program."""
+def compilations(stages=("backend_compile_duration",)):
+    """Gives a list that grows whenever JAX goes through one of these stages of compiling."""
     found = []
 
     def listen(event, *_, **__):
-        found.extend([event] * event.endswith("backend_compile_duration"))
+        found.extend([event] * event.endswith(stages))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

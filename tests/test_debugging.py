@@ -5,7 +5,6 @@ import gc
 import io
 import linecache
 import traceback
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from jax import lax
 from jax.experimental import checkify, pallas
 
 import jax_ascend_ops as ops
-from jax_ascend_ops._core import calls
 from jax_ascend_ops._programs.ir import kinds
 from tests import programs, support
 from tests.programs import X
@@ -144,14 +142,19 @@ class UpgradeFlagTest(parameterized.TestCase):
         programs.assert_close([ops.substitute(fn)(X), ops.inline(fn)(X)], [expected] * 2)
 
 
-class PallasDetectionTest(absltest.TestCase):
-    def test_a_call_outside_a_kernel_is_built_once(self):
+class PallasDetectionTest(parameterized.TestCase):
+    @parameterized.parameters(*support.OPERATORS)
+    def test_a_call_outside_a_kernel_is_traced_once(self, name):
         """Pallas is detected by an error of its own. Without that, each call would compile."""
         self.assertTrue(pallas.pallas_call)  # It is imported, so the detection runs.
-        ops.cos(X)
-        with mock.patch.object(calls, "_build", side_effect=AssertionError("built again")):
-            ops.cos(X)
-            jax.make_jaxpr(lambda x: ops.cos(x))(X)
+        fn, xs = support.operator(name), [np.ones((3, 1, 7), "f4")] * support.OPERATORS[name].arity
+        stages, counts = ("jaxpr_trace_duration", "backend_compile_duration"), []
+        for _ in range(2):
+            with programs.compilations(stages) as seen:
+                fn(*xs)
+            counts.append(len(seen))
+        self.assertGreater(counts[0], 0)
+        self.assertEqual(counts[1], 0)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ _SIZES = [
 ]
 EDGES = np.float32([*_SIZES, *np.negative(_SIZES), np.inf, -np.inf])
 ROWS = 600
-NEAR, OURS_NEAR = 1e-5, 1e-3  # Both round at each step, and ours are not JAX's roundings.
+NEAR, OURS_NEAR = 1e-5, 1e-4  # Both round at each step, and ours are not JAX's roundings.
 
 
 def arguments(count):
@@ -64,10 +64,11 @@ def required(fn):
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
-def value_and_gradient(fn):
+def value_and_gradient(fn, exact_products=False):
     def both(*row):
         y, pullback = jax.vjp(lambda *xs: support.first(fn(*xs)), *row)
-        return y, pullback(jnp.linspace(1, 2, y.size, dtype=y.dtype).reshape(y.shape))[0]
+        weights = 2.0 ** np.arange(y.size) if exact_products else np.linspace(1, 2, y.size)
+        return y, pullback(jnp.asarray(weights, y.dtype).reshape(y.shape))[0]
 
     return jax.vmap(both)
 
@@ -89,10 +90,9 @@ def holds_our_operators(fn):
 
 FUNCTIONS = dict(public_functions())
 GROUPS = 6
-# With ±1e-30 for this operand, these are no test. In the first, two equal terms of the slope cancel
-# exactly only where the compiler happens to fuse neither product. In the second, an older XLA
-# avoids an underflow by merging log(pow(x, b)) in the backward pass.
-NOT_AT_TINY = {"special.betaln": 1, "gennorm.cdf": 0}
+# Beside a tiny operand, two equal terms of this slope cancel. Any compiler may fuse just one of
+# their products with the cotangent, so that is a power of two, and the products are exact.
+CANCELLING = ("special.betaln",)
 
 
 def boxcox(x, power):
@@ -130,17 +130,13 @@ class LibraryTest(parameterized.TestCase):
         faults = []
         for name, fn in chosen:
             xs = arguments(required(fn))
-            if name in NOT_AT_TINY:
-                x = xs[NOT_AT_TINY[name]]
-                x[abs(x) == np.float32(1e-30)] = 1e-8
             if name == "special.digamma":  # Below -8, JAX's slope is wrong in float64 too.
                 xs[0] = np.where(xs[0] < -8, -xs[0], xs[0])
-            plain = jax.jit(value_and_gradient(fn))
+            both = functools.partial(value_and_gradient, exact_products=name in CANCELLING)
+            plain = jax.jit(both(fn))
             with jax.enable_x64(True):
-                exact = programs.run(
-                    value_and_gradient(REFERENCES.get(name, fn)), *map(np.float64, xs)
-                )
-            ours = jax.jit(value_and_gradient(ops.substitute(fn)))(*xs)
+                exact = programs.run(both(REFERENCES.get(name, fn)), *map(np.float64, xs))
+            ours = jax.jit(both(ops.substitute(fn)))(*xs)
             for kind, a, b, wanted in zip(
                 ("value", "gradient"), ours, plain(*xs), exact, strict=True
             ):

@@ -1,6 +1,7 @@
 """The published proof agrees with the table, the docs and today's kernels, and it can fail."""
 
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,19 @@ PUBLISHED = proof_records.load_published()
 
 
 @functools.cache
-def program_here(key):
-    return Configuration.current().program(key)
+def program(configuration, key):
+    with jax.default_device(jax.devices("cpu" if configuration.on_cpu else None)[0]):
+        return configuration.program(key)
+
+
+def unproven(name, here):
+    """The operator's programs that differ from those of the nearest published configuration."""
+    plain = [each for each in PUBLISHED if each.on_cpu and not each.max_isa]
+    stale = []
+    for each in [here] if here in PUBLISHED else plain:
+        records = {k: r for k, r in PUBLISHED[each].items() if k.name == name and k.column != JNP}
+        stale.append([k for k, r in records.items() if program(each, k) != r["program"]])
+    return min(stale, key=len)
 
 
 class PublishedTest(parameterized.TestCase):
@@ -80,16 +92,9 @@ class PublishedTest(parameterized.TestCase):
 
     @parameterized.parameters(*_table.IN_ULP)
     def test_the_kernels_are_the_ones_that_were_measured(self, name):
-        here = Configuration.current()
-        if here not in PUBLISHED:
-            self.skipTest(f"nothing is published for {here}")
-        for key, record in PUBLISHED[here].items():
-            if key.name == name and key.column != JNP:
-                self.assertEqual(
-                    program_here(key),
-                    record["program"],
-                    f"{key} has changed; run python -m tools.prove {name}",
-                )
+        """A jax with no record of its own must lower them just as one that has a record does."""
+        stale = unproven(name, Configuration.current())
+        self.assertEmpty(stale, f"run python -m tools.prove {name}")
 
 
 class BiteTest(parameterized.TestCase):
@@ -113,6 +118,12 @@ class BiteTest(parameterized.TestCase):
         self.assertIn("0.51", cpu.breach(Key("cos", "float32", "high_precision"), record))
         self.assertIsNone(cpu.breach(portable, record))
         self.assertIn("mirror", cpu.breach(portable, record | {"asymmetric": 1}))
+
+    def test_a_jax_with_no_record_is_held_to_the_nearest_one(self):
+        later = Configuration("cpu", "99")
+        self.assertEqual(unproven("square", later), unproven("square", Configuration.current()))
+        with mock.patch(f"{__name__}.program", return_value="changed"):
+            self.assertNotEmpty(unproven("square", later))
 
     def test_a_strided_run_cannot_be_published(self):
         records = {Key("cos", "float32", "portable"): {"coverage": "stride 3", "max_ulp": 1}}
