@@ -202,6 +202,12 @@ class SumTest(parameterized.TestCase):
         got = ops.reproducible(lambda x: (x.sum(0), x.T @ x, x @ x.T))(np.zeros((0, 2), "f4"))
         assert_same_bits(got, [np.zeros(shape, "f4") for shape in [2, (2, 2), (0, 0)]])
 
+    def test_a_sum_of_a_large_constant_is_not_left_to_xlas_interpreter(self):
+        table = np.ones((1001, 503), np.float32)
+        fn = ops.reproducible(lambda x: x + jnp.sum(table, 1))
+        text = support.compile_program(fn, support.shaped(1001)).as_text()
+        self.assertRegex(text, r"= \(f64\[1001,.*\) reduce\(")
+
 
 class StepTest(parameterized.TestCase):
     @parameterized.parameters(*DTYPES)

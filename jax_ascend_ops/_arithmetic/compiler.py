@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jax_ascend_ops._jax import features
+
 # The compiler option for 512-bit vectors. It changes no result, beyond the order of a sum.
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
@@ -82,6 +84,14 @@ def look_up(table: Array, index: Array) -> Array:
     return table.at[index].get(
         mode="promise_in_bounds", wrap_negative_indices=False, out_sharding=explicit
     )
+
+
+def reduce_together(
+    operands: Sequence[Array], start: Sequence[Any], combine: Any, axes: Sequence[int]
+) -> Any:
+    """A variadic `lax.reduce` that no XLA folds, as an older one would even for broadcast zeros."""
+    start = lax.optimization_barrier(start) if features.FOLDS_LARGE_REDUCTIONS else start
+    return lax.reduce(tuple(operands), tuple(start), combine, list(axes))
 
 
 def in_one_loop(kernel: Callable[..., Sequence[Array]], *operands: Array) -> tuple[Array, ...]:

@@ -27,6 +27,9 @@ SHARDS_MAPS = _VERSION >= (0, 12, 1)
 # XLA folds a large map of constants in its interpreter, which takes 0.15 ms an element.
 FOLDS_LARGE_MAPS = _VERSION < (0, 12)
 
+# It does the same to a large variadic reduction, at 0.01 ms an element.
+FOLDS_LARGE_REDUCTIONS = _VERSION < (0, 12)
+
 # XLA moves a `reverse` through a map of two operands as if it were an addition, and aborts.
 REVERSES_MAPS = _VERSION < (0, 12)
 

@@ -157,7 +157,7 @@ def _product(
     def surveyed(flat: Array) -> _State:
         marked = jnp.pad(flat, (0, -rough.size % lanes)).reshape(lanes, -1) == mark
         places = lax.iota(index_type, marked.size).reshape(marked.shape)
-        first, counts = lax.reduce(
+        first, counts = compiler.reduce_together(
             (jnp.where(marked, places, rough.size), marked.astype(index_type)),
             (index_type(rough.size), index_type(0)),
             lambda a, b: (lax.min(a[0], b[0]), a[1] + b[1]),

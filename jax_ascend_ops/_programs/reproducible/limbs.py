@@ -50,7 +50,9 @@ def span_of(terms: Sequence[Array], axis_names: Sequence[Any] = ()) -> Span:
         ends = high, -low
         for axes in [x.ndim - 1], range(x.ndim - 1):
             if ends[0].ndim and not compiler.has_explicit_axes(jax.typeof(x)):
-                ends = lax.reduce(ends, start, lambda a, b: tuple(map(lax.max, a, b)), list(axes))
+                ends = compiler.reduce_together(
+                    ends, start, lambda a, b: tuple(map(lax.max, a, b)), axes
+                )
         extremes += [jnp.stack([end.max(initial=-FAR) for end in ends])]
     found = jnp.stack(extremes).max(0)
     high, negated_low = lax.pmax(found, tuple(axis_names)) if axis_names else found

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_ascend_ops._arithmetic import compiler
 from jax_ascend_ops._core import sums
 from jax_ascend_ops._jax import features
 from jax_ascend_ops._programs.reproducible import limbs, steps
@@ -41,7 +42,7 @@ def along(x: Array, axes: Sequence[int], precision: int, dtype: Any) -> Array:
         return steps.rounded_sum(steps.wide(steps.flushed(x)).sum(axes), dtype)
     runs = _in_runs(x, axis := max(axes))
     run = runs.shape[axis + 1]
-    rough, high, low = lax.reduce(
+    rough, high, low = compiler.reduce_together(
         (steps.wide(steps.flushed(runs)), *limbs.exponents(runs)),
         (np.float64(0), np.int32(-limbs.FAR), np.int32(limbs.FAR)),
         lambda a, b: (a[0] + b[0], lax.max(a[1], b[1]), lax.min(a[2], b[2])),
