@@ -21,7 +21,8 @@ _FUNCTIONS = {support.OPERATORS[name].stands_for: name for name in programs.STAN
 _SUMS = lax.reduce_sum_p, lax.cumsum_p, lax.dot_general_p
 _ADDITIONS = lax.add_p, lax.sub_p, primitives.add_jaxvals_p, *_SUMS
 _PRODUCTS = lax.mul_p, lax.div_p, lax.integer_pow_p, lax.square_p, lax.sqrt_p
-_EXTREMES = lax.max_p, lax.min_p, lax.reduce_max_p, lax.reduce_min_p
+_REDUCED_EXTREMES = lax.reduce_max_p, lax.reduce_min_p
+_EXTREMES = lax.max_p, lax.min_p, *_REDUCED_EXTREMES
 
 
 @contextlib.contextmanager
@@ -50,6 +51,11 @@ def _zeroed(primitive, y, x):
     return np.where(near & (primitive in (lax.sin_p, lax.cos_p)), 0, y)
 
 
+def _with_nan(y, x, again):
+    """On jax 0.10, a maximum or a minimum over an axis may drop a NaN."""
+    return np.where(np.isnan(x).any(again.keywords["axes"]), np.nan, y)
+
+
 def other_roundings(trial, mode, has_pi):
     """Functions err within the mode's bound, and sums as if they were in another order.
 
@@ -72,6 +78,8 @@ def other_roundings(trial, mode, has_pi):
             reach = np.float64(abs(y)).max(axes, keepdims=True) * 2.0**-48
             noise = rng.choice([-1, 1], (2, *y.shape))
             return y + reach * (noise[0] + 1j * noise[1] if np.iscomplexobj(y) else noise[0])
+        if primitive in _REDUCED_EXTREMES:
+            return _with_nan(y, operands[0], again)
         if primitive is lax.div_p:  # A logarithm's slope is 1 / x, which may be flushed.
             return np.where(abs(np.float64(operands[1])) * 2.0**-126 > 1, 0, y)
         name, bits = _FUNCTIONS[primitive], y.view(f"i{y.itemsize}")
@@ -84,8 +92,8 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
-    chosen = [*_FUNCTIONS, *_SUMS, lax.div_p, lax.fft_p, primitives.add_jaxvals_p]
-    return _altered(chosen if trial else [], alter)
+    chosen = [*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, lax.div_p, lax.fft_p]
+    return _altered([*chosen, primitives.add_jaxvals_p] if trial else [], alter)
 
 
 def less_headroom():
@@ -117,12 +125,14 @@ def doubted_float64(trial, has_pi):
             least = 0 if primitive in _ADDITIONS else 1e-300
             y = np.where(ordinary, np.copysign(np.clip(abs(y), least, 1e300), y), y)
         x = operands[-1]
-        if primitive in (lax.log_p, lax.log1p_p):  # The operand may have been clipped.
+        if primitive in (lax.add_p, lax.sub_p):  # What is only rounding error has either sign.
+            y = np.where(abs(y) < 16 * eps * abs(x), np.copysign(y, trial // 2 % 2 - 0.5), y)
+        elif primitive in (lax.log_p, lax.log1p_p):  # The operand may have been clipped.
             y = np.where(np.isfinite(y) & (abs(y) > 600), np.nan, y)
         elif primitive is lax.polygamma_p:  # JAX's is wrong below zero, in every type.
             y = np.where(x < 0, np.nan, y)
-        elif primitive in (lax.reduce_max_p, lax.reduce_min_p):  # On jax 0.10 they may drop a NaN.
-            y = np.where(np.isnan(x).any(again.keywords["axes"]), np.nan, y)
+        elif primitive in _REDUCED_EXTREMES:
+            y = _with_nan(y, x, again)
         elif has_pi and primitive in _FUNCTIONS:
             y = _zeroed(primitive, y, x)
         return np.where(y == 0, [0.0, -0.0][trial % 2], y)
