@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,7 +15,7 @@ from jax_ascend_ops._arithmetic.numbers import Scaled
 from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.calls import SocLike, call, public
-from jax_ascend_ops._core.definition import Function, Operator, Rule, Special
+from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Special
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.polygammas import DIGAMMA, TRIGAMMA
 
@@ -125,6 +126,23 @@ def _slope_edges(y: Array, x: Array) -> Array:
     )
 
 
+@jax.custom_jvp
+def _unless_steep(slope: Array, steep: Array, other: Array) -> Array:
+    """Its derivative is that of `slope` everywhere: where Γ′ overflows, so does Γ″."""
+    return jnp.where(steep, other, slope)
+
+
+_unless_steep.defjvp(lambda xs, ts: (_unless_steep(*xs), ts[0]))
+
+
+def _gamma_partial(at: Point, t: Array) -> Array:
+    """Where the slope overflows, its factors are applied in turn, since t may be small."""
+    rate, y = at(DIGAMMA), lax.stop_gradient(at.y)
+    slope = at(_NARROW_SLOPE) if t.dtype.itemsize < 4 else at.y * rate
+    steep = jnp.isinf(slope) & jnp.isfinite(y)
+    return t * jnp.where(steep, abs(y), 1) * _unless_steep(slope, steep, jnp.sign(y) * rate)
+
+
 _ABOVE_ZERO = Function(
     name="lgamma_above_zero",
     formula=_above_zero,
@@ -151,9 +169,7 @@ GAMMA: Operator = Operator(
     # These factorials are ties in some narrow type, so no approximation would do.
     specials=tuple(Special(n + 1.0, math.factorial(n), ["narrow"]) for n in (3, 4, 5, 7, 8)),
     ties=True,
-    partials=(
-        lambda at, t: t * (at(_NARROW_SLOPE) if t.dtype.itemsize < 4 else at.y * at(DIGAMMA)),
-    ),
+    partials=(_gamma_partial,),
     typical=(-10, 30),
     poles=(0.0,),
     poles_repeat=True,
