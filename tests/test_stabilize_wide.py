@@ -122,6 +122,16 @@ class WideTest(parameterized.TestCase):
         for got, exact in zip(programs.run(wide(fn), x), under_x64(fn, x), strict=True):
             np.testing.assert_allclose(jax.tree.leaves(got), jax.tree.leaves(exact), 2e-7)
 
+    def test_a_product_that_meets_its_own_maximum_has_one_value(self):
+        x = np.float32(np.random.default_rng(0).normal(size=(2, 50, 7)) * 1e22)
+        slope = jax.grad(lambda x: (x * 0.3 + 1e21).max(-1).sum())
+        for fn, wanted in (
+            (lambda x: jax.nn.logsumexp(x / 3, -1), x.max(-1) / 3),
+            (slope, 0.3 * (x == x.max(-1, keepdims=True))),
+        ):
+            for nested in fn, functools.partial(lax.map, fn):
+                np.testing.assert_allclose(jax.jit(wide(nested))(x), wanted, 1e-6)
+
     def test_known_values(self):
         mass = wide(jax.scipy.stats.poisson.logpmf)(1e6, 1e6)
         self.assertAlmostEqual(float(mass), -7.826694, places=5)

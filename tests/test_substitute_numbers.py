@@ -70,6 +70,17 @@ class ContractionTest(parameterized.TestCase):
         np.testing.assert_array_equal(peaked, [np.arange(length) == length - 1] * 4)
         np.testing.assert_allclose([masked, added], 1 / length, rtol=1e-6)
 
+    @parameterized.parameters(
+        (lambda m, a, x, b: a / m.exp(x) / b,),
+        (lambda m, a, x, b: a / m.exp2(1.44 * x) / b,),
+        (lambda m, a, x, b: a / (0.027 * b) ** x / b,),
+        (lambda m, a, x, b: b / (a / m.exp(x)),),
+    )
+    def test_two_divisors_are_not_multiplied_together(self, fn):
+        operands = np.float32([[1e30], [85], [100]])
+        got = programs.run(ops.substitute(lambda *xs: fn(jnp, *xs)), *operands)
+        np.testing.assert_allclose(got, fn(np, *np.float64(operands)), 1e-4)
+
     def test_inside_a_derivative_rule(self):
         def fn(x):
             return jax.nn.softplus(x * 0.3)

@@ -148,6 +148,7 @@ def doubted_float64(trial, has_pi):
         mock.patch.object(lax.argmax_p, "impl", functools.partial(place, lax.argmax_p.impl)),
         mock.patch.object(lax.argmin_p, "impl", functools.partial(place, lax.argmin_p.impl)),
         _altered([*_FUNCTIONS, *_ADDITIONS, *_PRODUCTS, *_EXTREMES, lax.polygamma_p], alter),
+        mock.patch.object(lax.top_k_p, "impl", functools.partial(place, lax.top_k_p.impl)),
         mock.patch.object(lax.gt_p, "impl", compare),
         mock.patch.object(lax.lt_p, "impl", lambda a, b: compare(b, a)),
         mock.patch.object(lax.ge_p, "impl", compare),  # The slope of abs at 0 changes sides.

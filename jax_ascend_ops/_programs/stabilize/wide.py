@@ -25,6 +25,7 @@ from jax_ascend_ops._programs.ir.program import Program, is_real, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
 from jax_ascend_ops._programs.reproducible import steps
 from jax_ascend_ops._programs.substitute import pipeline
+from jax_ascend_ops._programs.substitute.cpu.contraction import round_products
 from jax_ascend_ops._programs.substitute.job import Job
 from jax_ascend_ops._programs.substitute.policy import Policy
 
@@ -42,8 +43,8 @@ class _Wide(Composite):
         arrays = [widening.widened(x) if widening.is_inexact(x.dtype) else x for x in operands]
         narrow = tracing.jaxpr_of(with_jaxs_functions(closed), closed.in_avals)
         wide = tracing.jaxpr_of(widening.program(narrow), map(jax.typeof, arrays))
-        steering = pipeline.ON_A_CPU if target.is_one_cpu else ()
-        policy = Policy(only=frozenset(), blocks=self.blocks)
+        steering = pipeline.ON_A_CPU if target.is_one_cpu else (round_products,)
+        policy = Policy(only=frozenset(), wide=True, blocks=self.blocks)
         results = Job(policy, (pipeline.enter_bodies, *steering))(wide)(*arrays)
         return list(map(_rounded, results, closed.out_avals))
 

@@ -10,7 +10,7 @@ from jax_ascend_ops._programs.ir import flattening, kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import Program, is_float, type_of
 from jax_ascend_ops._programs.ir.rewriting import Descent
-from jax_ascend_ops._programs.substitute import policy
+from jax_ascend_ops._programs.substitute import policy, readers
 from jax_ascend_ops._programs.substitute.policy import Policy
 from jax_ascend_ops._programs.substitute.saturation import Use
 
@@ -57,6 +57,8 @@ class Job:
             return any(map(is_float, eqn.outvars))
         if self.policy.stabilizes and kinds.has(eqn, Kind.MULTIPLICATION):  # It may get a table.
             return type_of(eqn.outvars[0]).dtype.itemsize == 2
+        if self.policy.wide and kinds.has(eqn, readers.SELECTING):  # See `round_products`.
+            return True
         if self.policy.blocks and kinds.has(eqn, Kind.REDUCTION | Kind.BILINEAR):
             return True
         if self.policy.widens_products and policy.is_narrow_product(eqn):

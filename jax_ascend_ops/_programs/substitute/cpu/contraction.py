@@ -13,6 +13,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Var
 
+from jax_ascend_ops._jax import features
 from jax_ascend_ops._jax.jaxprs import Atom
 from jax_ascend_ops._programs.ir import kinds, walking
 from jax_ascend_ops._programs.ir.kinds import Kind
@@ -33,9 +34,10 @@ _rounded.defjvp(lambda xs, ts: (_rounded(*xs), ts[0]))
 _rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
 
 
-def round_products(program: Program, _: Job | None = None) -> Program:
-    """As `with_rounded_products`, if our kernels have changed the program's loops."""
-    return with_rounded_products(program) if loops.has_kernels(program) else program
+def round_products(program: Program, job: Job | None = None) -> Program:
+    """As `with_rounded_products`, if our kernels or float64 have changed the program's loops."""
+    is_changed = loops.has_kernels(program) or (job and job.policy.wide)
+    return with_rounded_products(program) if is_changed else program
 
 
 def with_rounded_products(program: Program) -> Program:
@@ -66,6 +68,8 @@ def _at_risk(program: Program) -> Iterator[JaxprEqn]:
             found = readers.met_by_its_own_extreme(program, eqn)
             selected += found
             yield from [eqn] * bool(found and kinds.has(eqn, Kind.ADDITION))
+        elif eqn.primitive is lax.div_p and features.MERGES_EXPONENTIALS:
+            yield from [eqn] * _divides_twice(program, eqn)
         elif kinds.has(eqn, Kind.CALL) and all(
             _holds(eqn, k) for k in (Kind.KERNEL, readers.SELECTING)
         ):
@@ -73,6 +77,18 @@ def _at_risk(program: Program) -> Iterator[JaxprEqn]:
     fused = Kind.ELEMENTWISE | Kind.MOVE | Kind.CALL
     steps = program.upstream(selected, lambda eqn: kinds.has(eqn, fused))
     yield from _of_kind(steps.values(), Kind.ADDITION | Kind.CALL)
+
+
+def _divides_twice(program: Program, eqn: JaxprEqn) -> bool:
+    """Whether a quotient is like a / exp(x) / b.
+
+    An older XLA makes a · exp(-x) / b of that, but with our kernel a / (exp(x) · b), which may
+    overflow.
+    """
+    operands = map(program.source_of, eqn.invars)
+    divisors = variables(e.invars[1] for e in operands if e and e.primitive is lax.div_p)
+    sources = program.upstream(list(divisors), readers.keeps_values).values()
+    return any(each and loops.holds_kernel(each) for each in sources)
 
 
 def _is_product(program: Program, var: Var) -> bool:
