@@ -127,20 +127,21 @@ def _slope_edges(y: Array, x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _unless_steep(slope: Array, steep: Array, other: Array) -> Array:
-    """Its derivative is that of `slope` everywhere: where Γ′ overflows, so does Γ″."""
-    return jnp.where(steep, other, slope)
+def _shrunk(slope: Array, y: Array, rate: Array, factor: Array) -> Array:
+    """slope · factor, where `slope` is y · rate, and may have overflowed unless `factor` is 1."""
+    return jnp.where(factor == 1, slope, y * factor * rate)
 
 
-_unless_steep.defjvp(lambda xs, ts: (_unless_steep(*xs), ts[0]))
+_shrunk.defjvp(lambda xs, ts: (_shrunk(*xs), ts[0] * xs[3]))
 
 
 def _gamma_partial(at: Point, t: Array) -> Array:
-    """Where the slope overflows, its factors are applied in turn, since t may be small."""
-    rate, y = at(DIGAMMA), lax.stop_gradient(at.y)
+    """A slope that overflows lends a power of two to t, which may be small."""
+    rate, number, limits = at(DIGAMMA), t.dtype.type, jnp.finfo(t.dtype)
     slope = at(_NARROW_SLOPE) if t.dtype.itemsize < 4 else at.y * rate
-    steep = jnp.isinf(slope) & jnp.isfinite(y)
-    return t * jnp.where(steep, abs(y), 1) * _unless_steep(slope, steep, jnp.sign(y) * rate)
+    steep, least = jnp.isinf(slope) & jnp.isfinite(at.y), float(limits.smallest_normal)
+    down, up = (jnp.where(steep, number(each), number(1)) for each in (least, 1 / least))
+    return t * up * _shrunk(slope, at.y, rate, down)
 
 
 _ABOVE_ZERO = Function(

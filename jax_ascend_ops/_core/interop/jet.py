@@ -140,7 +140,17 @@ def _with_fixed_conditions(fn: Callable[..., Any], primals: Sequence[Array]) -> 
         for eqn in closed.eqns
         if not any(jnp.issubdtype(values[y].dtype, jnp.inexact) for y in eqn.outvars)
     }
+    fixed |= {
+        eqn: functools.partial(_without_its_rule, eqn)
+        for eqn in closed.eqns
+        if eqn.primitive is core.primitives.custom_jvp_call_p
+    }
     return lambda *arguments: jaxprs.evaluate(closed, arguments, fixed)
+
+
+def _without_its_rule(eqn: core.JaxprEqn, read: jaxprs.Read) -> list[Array]:
+    """`jet` cannot enter a `custom_jvp` function, so its body runs in its place."""
+    return jaxprs.evaluate(eqn.params["call_jaxpr"], list(map(read, eqn.invars)))
 
 
 def _unchanging(results: list[Array], _: jaxprs.Read) -> list[Array]:
