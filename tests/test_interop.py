@@ -167,6 +167,11 @@ class JetTest(parameterized.TestCase):
             expected = [curve.deriv(n)(0) for n in range(1, len(xs) + 2)]
             np.testing.assert_allclose(got[name], expected, 2e-5, 2e-6, err_msg=name)
 
+    def test_a_slope_that_has_a_rule_of_its_own(self):
+        """Γ′(1) and Γ″(1), whose float16 slope is a `custom_jvp` function."""
+        _, got = jet.jet(ops.gamma, [np.float16(1)], [[np.float16(1), np.float16(0)]])
+        np.testing.assert_allclose(got, [-np.euler_gamma, np.euler_gamma**2 + np.pi**2 / 6], 4e-3)
+
     def test_a_high_order_through_jit_and_substitute(self):
         fn, series = ops.substitute(lambda x: jnp.sin(x)), [np.ones_like(X)] + [0 * X] * 7
         _, got = programs.run(lambda x: jet.jet(fn, [x], [series]), X)

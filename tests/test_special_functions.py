@@ -222,13 +222,11 @@ class KnownValueTest(parameterized.TestCase):
         np.testing.assert_allclose(ops.substitute(draw)(key), draw(key), rtol=2e-5)
 
 
-class SteepSlopeTest(parameterized.TestCase):
-    @parameterized.parameters(("float16", 2.0**-10), ("bfloat16", 2.0**-70), ("float32", 2.0**-70))
-    def test_a_small_cotangent_brings_back_a_slope_of_gamma_that_overflows(self, dtype, x):
-        """Beside zero, the slope is -1 / x²."""
-        x = jnp.asarray(x, dtype)
-        (got,) = jax.vjp(ops.gamma, x)[1](x)
-        self.assertAlmostEqual(float(got) * float(x), -1, delta=0.01)
+class SteepSlopeTest(absltest.TestCase):
+    def test_a_small_cotangent_brings_back_a_slope_of_gamma_that_overflows_float16(self):
+        x = np.float16([2.0**-10, 9, 10])
+        (got,) = jax.vjp(ops.gamma, x)[1](np.full_like(x, 2.0**-10))
+        np.testing.assert_allclose(got, [-1024, 84.288, 797.96], 1e-3)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from jax_ascend_ops._arithmetic.precisions import Arithmetic
 from jax_ascend_ops._core import modes
 from jax_ascend_ops._core.calls import SocLike, call, public
 from jax_ascend_ops._core.definition import Function, Operator, Point, Rule, Special
+from jax_ascend_ops._core.derivatives import has_short_range, in_float32
 from jax_ascend_ops._core.modes import DEFAULT_MODE, Mode
 from jax_ascend_ops._operators.polygammas import DIGAMMA, TRIGAMMA
 
@@ -127,21 +128,21 @@ def _slope_edges(y: Array, x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _shrunk(slope: Array, y: Array, rate: Array, factor: Array) -> Array:
-    """slope · factor, where `slope` is y · rate, and may have overflowed unless `factor` is 1."""
-    return jnp.where(factor == 1, slope, y * factor * rate)
+def _unless_overflowed(slope: Array, wide: Array) -> Array:
+    return jnp.where(jnp.isinf(slope), wide, slope)
 
 
-_shrunk.defjvp(lambda xs, ts: (_shrunk(*xs), ts[0] * xs[3]))
+_unless_overflowed.defjvp(lambda xs, ts: (_unless_overflowed(*xs), ts[0]))
 
 
 def _gamma_partial(at: Point, t: Array) -> Array:
-    """A slope that overflows lends a power of two to t, which may be small."""
-    rate, number, limits = at(DIGAMMA), t.dtype.type, jnp.finfo(t.dtype)
-    slope = at(_NARROW_SLOPE) if t.dtype.itemsize < 4 else at.y * rate
-    steep, least = jnp.isinf(slope) & jnp.isfinite(at.y), float(limits.smallest_normal)
-    down, up = (jnp.where(steep, number(each), number(1)) for each in (least, 1 / least))
-    return t * up * _shrunk(slope, at.y, rate, down)
+    if t.dtype.itemsize >= 4:
+        return t * (at.y * at(DIGAMMA))
+    if not has_short_range(t):
+        return t * at(_NARROW_SLOPE)
+    # A small t may bring back a slope that overflows this type.
+    slope = _unless_overflowed(in_float32(at(_NARROW_SLOPE)), at(_NARROW_SLOPE, in_float32(at.x)))
+    return (in_float32(t) * slope).astype(t.dtype)
 
 
 _ABOVE_ZERO = Function(
