@@ -189,7 +189,7 @@ class Search:
 
     def _anywhere(self, places: np.ndarray) -> Choice:
         """For a step such as a convolution, any element that is wrong beside its array will do."""
-        y, rows = Elements.of(self._result, places), np.arange(places.size)
+        y = Elements.of(self._result, places)
         chosen, found = np.full_like(places, NOBODY), places.copy()
         candidates = []
         for i, (x, atom) in enumerate(zip(self._operands, self._eqn.invars, strict=True)):
@@ -211,7 +211,9 @@ class Search:
             parts = np.where(alike, parts, 0)
             column = self._drawn(y, parts, np.broadcast_to(actuals, parts.shape), False)
             free = (chosen == NOBODY) & (column != NOBODY)
-            chosen[free], found[free] = numbers[column[rows[free]]], spots[column[rows[free]]]
+            picked = column[free]
+            chosen[free] = numbers[picked]
+            found[free] = spots[picked]
         return Choice(chosen, found)
 
 

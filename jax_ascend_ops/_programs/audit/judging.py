@@ -112,7 +112,8 @@ class Judge:
             return np.float64(actual != self.exact)
         found = distance(actual, self.exact)
         if not (finite := np.isfinite(actual)).all():
-            found[~finite] = np.where(actual[~finite] == self._rounded[~finite], 0, np.inf)
+            right = actual == self._rounded
+            found = np.where(finite, found, np.where(right, 0, np.inf))
         return found
 
     def is_off(self, miss: np.ndarray) -> np.ndarray:

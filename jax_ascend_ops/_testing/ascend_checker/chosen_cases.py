@@ -140,7 +140,9 @@ def _near_ties(operator: Operator, dtype: np.dtype) -> np.ndarray:
     error = np.nan_to_num(np.max(errors, axis=0), posinf=0.0)
     error[error > 0.5] = 0.0  # A type without infinities saturates.
     order = np.argsort(-error, kind="stable")[:_CLOSEST]
-    return pool[:, order[error[order] > 0]]
+    inexact = error[order] > 0
+    kept = order[inexact]
+    return pool[:, kept]
 
 
 def _near_quarter_turns(operator: Operator, dtype: np.dtype) -> np.ndarray:
