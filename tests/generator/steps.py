@@ -78,8 +78,9 @@ REDUCTIONS = [
     *["REDUCE(jnp.broadcast_to(x, (LENGTH, *x.shape)), 0)"] * 4,
     "x - REDUCE(x, AXIS, keepdims=True)",
     "jnp.sum(x, AXIS, where=a > C)",
-    "lax.reduce(x, np.array(C, x.dtype), MONOID, (SIDE,))",
-    "lax.reduce(x, np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
+    # Along a longer axis, XLA itself may apply an initial value several times.
+    "lax.reduce(x[(slice(32),) * x.ndim], np.array(C, x.dtype), MONOID, (SIDE,))",
+    "lax.reduce(x[(slice(32),) * x.ndim], np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
     "jnp.argmax(x, AXIS).astype(x.dtype)",
     "jnp.argmin(x * a, AXIS).astype(x.dtype)",
     "jnp.cumsum(x, AXIS)",
