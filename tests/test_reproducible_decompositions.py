@@ -193,6 +193,16 @@ class EdgeTest(LenientTest):
         poles = [[np.inf] * 2 + [0], [np.nan] * 2 + [0]]
         np.testing.assert_array_equal(got[:, -3:], poles * 2)
 
+    def test_a_zero_among_factors_that_overflow_float64(self):
+        x = np.float32([1e-3, 0, *[1e37] * 30])
+        running, whole = ops.reproducible(lambda x: (jnp.cumprod(x), jnp.prod(x)))(x)
+        np.testing.assert_array_equal([*running, whole], [x[0], *[0] * 32])
+        self.assertEqual(ops.reproducible(jnp.prod)(x[2:]), np.inf)
+
+    def test_an_infinite_pivot(self):
+        got = ops.reproducible(jnp.linalg.cholesky)(np.float32([[4, 1], [1, np.inf]]))
+        np.testing.assert_array_equal(got, [[2, 0], [0.5, np.inf]])
+
     def test_complex_extremes(self):
         inf, nan = np.inf, np.nan
         x = np.complex64([1 - 2j, 1j, complex(inf, 1), 3e30 + 4e30j, 3e-30 + 4e-30j, nan])

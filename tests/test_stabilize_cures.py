@@ -249,5 +249,12 @@ class SoftmaxTest(absltest.TestCase):
             self.assertEqual(report.replaced, {"exp": 1})
 
 
+class PowerTest(absltest.TestCase):
+    def test_one_to_an_infinite_power(self):
+        fn = ops.stabilize(lambda x, n: ((1 + x) ** n, (1 + x) ** n - 1))
+        got = fn(np.float32([0, 0, 0.1]), np.float32([np.inf, -np.inf, -np.inf]))
+        np.testing.assert_array_equal(got, [[1, 1, 0], [0, 0, -1]])
+
+
 if __name__ == "__main__":
     absltest.main()

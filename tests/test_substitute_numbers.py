@@ -81,6 +81,15 @@ class ContractionTest(parameterized.TestCase):
         got = programs.run(ops.substitute(lambda *xs: fn(jnp, *xs)), *operands)
         np.testing.assert_allclose(got, fn(np, *np.float64(operands)), 1e-4)
 
+    @parameterized.parameters(7, 3001)
+    def test_the_diagonal_of_pairwise_differences_is_zero(self, length):
+        def fn(x):
+            z = 1.001 * x
+            return z[:, None] - z[None, :]
+
+        x = np.random.default_rng(0).normal(size=length).astype("f4")
+        np.testing.assert_array_equal(np.diag(ops.substitute(fn)(x)), 0)
+
     def test_inside_a_derivative_rule(self):
         def fn(x):
             return jax.nn.softplus(x * 0.3)

@@ -142,6 +142,7 @@ def _prepared(x: Any, e: Any) -> PreparedOperands:
         return PreparedOperands([x, (e - rest).astype(real), rest.astype(real)], weak)
 
 
+_NEAR_ONE = "(abs(x) < 0.125) & (abs(a) < inf)"  # 1 to an infinite power is 1.
 POW: Operator = Operator(
     name="pow",
     formula=_pow,
@@ -157,8 +158,8 @@ POW: Operator = Operator(
     promote=promotion.to_numeric,
     stands_for=lax.pow_p,
     rules=(
-        Rule("(1 + x) ** a", "exp(a * log1p(x))", where="abs(x) < 0.125"),
-        Rule("(1 + x) ** a - 1", "exp(a * log1p(x)) - 1", where="abs(x) < 0.125"),
+        Rule("(1 + x) ** a", "exp(a * log1p(x))", where=_NEAR_ONE),
+        Rule("(1 + x) ** a - 1", "exp(a * log1p(x)) - 1", where=_NEAR_ONE),
     ),
 )
 _BASE_SLOPE: Function = Function(

@@ -60,7 +60,7 @@ def other_roundings(trial, mode, has_pi):
     """Functions err within the mode's bound, and sums as if they were in another order.
 
     A function still gives equal results for equal arguments, and arithmetic is rounded as written,
-    so errors that cancel by design still do. Trial 0 changes nothing.
+    so errors that cancel by design still do. A NaN has either sign. Trial 0 changes nothing.
     """
     rng = np.random.default_rng(trial)
 
@@ -89,7 +89,8 @@ def other_roundings(trial, mode, has_pi):
         moved = (bits + signs * ulps).astype(bits.dtype).view(y.dtype)
         unbounded = abs(np.float64(operands[0])) > bounds.limit(name, mode)
         moved = np.where(unbounded, np.nan if trial % 2 else rng.uniform(-1, 1, y.shape), moved)
-        moved = np.where(np.isfinite(y) & (y != 0), moved, y).astype(y.dtype)
+        moved = np.where(np.isfinite(y) & (y != 0), moved, y)
+        moved = np.where(np.isnan(y), np.copysign(np.nan, trial % 2 - 0.5), moved).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
     chosen = [*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, lax.div_p, lax.fft_p]

@@ -37,7 +37,8 @@ def cholesky(a: Array) -> Array:
 
     def eliminate(j: Array, a: Array) -> Array:
         column = _column(a, j)
-        column = lax.optimization_barrier(column / lax.sqrt(_row(column, j)))
+        scaled = column / lax.sqrt(_row(column, j))
+        column = lax.optimization_barrier(jnp.where(column == np.inf, column, scaled))
         return jnp.where(columns > j, a - column * column.mT, jnp.where(columns == j, column, a))
 
     factor = jnp.where(rows >= columns, _repeated(len(columns), eliminate, wide(a)), 0)

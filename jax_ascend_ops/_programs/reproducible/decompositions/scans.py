@@ -11,6 +11,12 @@ from jax import Array, lax
 from jax_ascend_ops._programs.reproducible.steps import wide
 
 
+def _times(a: Array, b: Array) -> Array:
+    """A product of finite factors stays finite, so that a zero among the others still gives 0."""
+    y, most = a * b, np.finfo(np.float64).max
+    return jnp.where(jnp.isfinite(a) & jnp.isfinite(b), jnp.clip(y, -most, most), y)
+
+
 def prod(x: Array, *, axes: Sequence[int], **_: Any) -> Array:
     """Neighbours are multiplied in pairs, in float64, until one is left."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
@@ -18,7 +24,7 @@ def prod(x: Array, *, axes: Sequence[int], **_: Any) -> Array:
     x = wide(x).transpose(*kept, *sorted(axes)).reshape(*shape, n)
     while (n := x.shape[-1]) != 1:
         x = jnp.pad(x, [(0, 0)] * len(shape) + [(0, n % 2 if n else 2)], constant_values=1)
-        x = lax.optimization_barrier(x[..., ::2] * x[..., 1::2])
+        x = lax.optimization_barrier(_times(x[..., ::2], x[..., 1::2]))
     return x[..., 0]
 
 
@@ -40,7 +46,7 @@ def _doubling(
 
 
 def cumprod(x: Array, *, axis: int, reverse: bool, **_: Any) -> Array:
-    return _doubling(lax.mul, wide(x), axis, reverse)
+    return _doubling(_times, wide(x), axis, reverse)
 
 
 def cumlogsumexp(x: Array, *, axis: int, reverse: bool, **_: Any) -> Array:

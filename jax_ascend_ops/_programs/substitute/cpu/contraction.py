@@ -35,14 +35,31 @@ _rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
 
 
 def round_products(program: Program, job: Job | None = None) -> Program:
-    """As `with_rounded_products`, if our kernels or float64 have changed the program's loops."""
-    is_changed = loops.has_kernels(program) or (job and job.policy.wide)
-    return with_rounded_products(program) if is_changed else program
+    """As `with_rounded_products`, if our kernels or float64 have changed the program's loops.
+
+    Any wrapper may change those of pairwise differences, since outside `jit` a float is traced.
+    """
+    if loops.has_kernels(program) or (job and job.policy.wide):
+        return with_rounded_products(program)
+    return _rounded_before(program, set(_pairwise_differences(program)))
 
 
 def with_rounded_products(program: Program) -> Program:
-    """Rounds each product on the way to a value that is compared with its own maximum."""
-    if not (at_risk := set(_at_risk(program))):
+    """Rounds each product on the way to a value that meets itself or its own maximum."""
+    return _rounded_before(program, {*_at_risk(program), *_pairwise_differences(program)})
+
+
+def _pairwise_differences(program: Program) -> Iterator[JaxprEqn]:
+    """Those like z[:, None] - z, whose diagonal must be zero."""
+    for eqn in program.live:
+        if eqn.primitive is lax.sub_p:
+            first, second = (program.upstream([x], readers.keeps_values) for x in eqn.invars)
+            if any(_is_product(program, var) for var in first.keys() & second.keys()):
+                yield eqn
+
+
+def _rounded_before(program: Program, at_risk: set[JaxprEqn]) -> Program:
+    if not at_risk:
         return program
     eqns = []
     for eqn in program.eqns:
