@@ -31,13 +31,16 @@ FOLDS_LARGE_MAPS = _VERSION < (0, 12)
 FOLDS_LARGE_REDUCTIONS = _VERSION < (0, 12)
 
 # XLA moves a `reverse` through a map of two operands as if it were an addition, and aborts.
-REVERSES_MAPS = _VERSION < (0, 12)
+REVERSES_MAPS = _VERSION < (0, 12, 1)
 
 # XLA aborts on a table inside a map, in a loop so small that it compiles it as one function.
 LOSES_TABLES_IN_SMALL_LOOPS = _VERSION < (0, 12)
 
-# XLA simplifies log(exp(a)) to a, exp(a) · exp(b) to exp(a + b), and the like.
-MERGES_EXPONENTIALS = _VERSION < (0, 11, 1)
+# XLA simplifies log(exp(a)) to a; exp(a) · exp(b) to exp(a + b), and the like; and log(a ** b) to
+# b · log(a). It gave these up one at a time.
+MERGES_LOG_OF_EXP = _VERSION < (0, 11, 1)
+MERGES_EXPONENTIALS = _VERSION < (0, 11, 2)
+MERGES_LOG_OF_POWER = _VERSION < (0, 12, 1)
 
 # A CPU loop ends at `optimization_barrier`. Earlier releases fuse through it.
 KEEPS_BARRIERS = _VERSION >= (0, 12)

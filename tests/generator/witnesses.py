@@ -56,6 +56,23 @@ def _with_nan(y, x, again):
     return np.where(np.isnan(x).any(again.keywords["axes"]), np.nan, y)
 
 
+@contextlib.contextmanager
+def _nan_in_any_place(rng):
+    """Where a NaN ranks says nothing about where the true value does."""
+
+    def place(original, x, **params):
+        either = rng.choice([-np.inf, np.inf], x.shape).astype(x.dtype) if np.isnan(x).any() else x
+        return original(np.where(np.isnan(x), either, x), **params)
+
+    with contextlib.ExitStack() as stack:
+        for each in lax.argmax_p, lax.argmin_p, lax.top_k_p:
+            stack.enter_context(
+                mock.patch.object(each, "impl", functools.partial(place, each.impl))
+            )
+        yield
+
+
+@contextlib.contextmanager
 def other_roundings(trial, mode, has_pi):
     """Functions err within the mode's bound, and sums as if they were in another order.
 
@@ -94,7 +111,9 @@ def other_roundings(trial, mode, has_pi):
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
     chosen = [*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, lax.div_p, lax.fft_p]
-    return _altered([*chosen, primitives.add_jaxvals_p] if trial else [], alter)
+    chosen = [*chosen, primitives.add_jaxvals_p] if trial else []
+    with _nan_in_any_place(rng) if trial else contextlib.nullcontext(), _altered(chosen, alter):
+        yield
 
 
 def less_headroom():
@@ -142,14 +161,9 @@ def doubted_float64(trial, has_pi):
         unknown = np.isnan(a) | np.isnan(b)
         return jnp.asarray(np.where(unknown, trial % 2 == 0, greater(a, b)))
 
-    def place(original, x, **params):
-        return original(np.where(np.isnan(x), rng.choice([-np.inf, np.inf], x.shape), x), **params)
-
     with (
-        mock.patch.object(lax.argmax_p, "impl", functools.partial(place, lax.argmax_p.impl)),
-        mock.patch.object(lax.argmin_p, "impl", functools.partial(place, lax.argmin_p.impl)),
+        _nan_in_any_place(rng),
         _altered([*_FUNCTIONS, *_ADDITIONS, *_PRODUCTS, *_EXTREMES, lax.polygamma_p], alter),
-        mock.patch.object(lax.top_k_p, "impl", functools.partial(place, lax.top_k_p.impl)),
         mock.patch.object(lax.gt_p, "impl", compare),
         mock.patch.object(lax.lt_p, "impl", lambda a, b: compare(b, a)),
         mock.patch.object(lax.ge_p, "impl", compare),  # The slope of abs at 0 changes sides.

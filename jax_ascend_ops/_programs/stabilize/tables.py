@@ -24,6 +24,7 @@ from jax_ascend_ops._programs.ir import flattening, keys, walking
 _MOST_TABLES = 256
 _SCALAR = jax.ShapeDtypeStruct((), np.float64)
 _DROPPED = np.float32(-0.0)  # In a table of slopes, it stands where a select drops the tangent.
+_OVERFLOWED = np.finfo(np.float32).max  # It stands for a finite slope that float32 cannot hold.
 
 
 @contextlib.contextmanager
@@ -84,11 +85,13 @@ class Table:
             y = _evaluated(closed, x, np.ones(()))
             if is_slope:
                 y = np.where(abs(y) < 2.0**-126, 0, np.where(np.isnan(y), np.nan, y))
+                y = np.where(np.isfinite(y), np.clip(y, -_OVERFLOWED, _OVERFLOWED), y)
                 dropped = _evaluated(closed, x, np.full((), np.nan)) == 0
                 entries = np.where(dropped, _DROPPED, y.astype(np.float32))
             else:
                 entries = _rounded_once(y, dtype)
         self._drops = is_slope and bool(dropped.any())
+        self._overflows = is_slope and bool((abs(y) == _OVERFLOWED).any())
         self._entries, self._entry_type = entries.view(f"u{entries.itemsize}"), entries.dtype
         self._function = Function(
             name=f"table_{narrow.digest(self._entries):08x}",
@@ -122,6 +125,8 @@ class Table:
     def _scaled(self, slope: Array, t: Array) -> Array:
         if self._drops:
             t = jnp.where(bits.to_bits(slope) == _DROPPED.view(np.uint32), 0, t)
+        if self._overflows:  # The product is still infinite, unless t is zero.
+            t = t * jnp.where(abs(slope) == _OVERFLOWED, _OVERFLOWED, np.float32(1))
         return t * slope
 
     def __call__(self, x: Array, t: Array | None = None) -> Array:

@@ -20,7 +20,10 @@ IN_SOFTMAX = "in a softmax, whose error comes from rounding x - max(x), and whic
 
 _EXPONENTIALS = ("exp", "exp2")
 # For each primitive, those that it merges with if they give its first operand.
-_AFTER = {"log": (*_EXPONENTIALS, "pow"), "pow": _EXPONENTIALS}
+_AFTER = {
+    "log": _EXPONENTIALS * features.MERGES_LOG_OF_EXP + ("pow",) * features.MERGES_LOG_OF_POWER,
+    "pow": _EXPONENTIALS * features.MERGES_EXPONENTIALS,
+}
 # JAX's definitions and slopes of these begin with a logarithm of their last operand.
 _TAKE_A_LOGARITHM = ("igamma", "igammac", "regularized_incomplete_beta")
 
@@ -31,7 +34,7 @@ def merged(program: Program, mode: modes.Mode) -> set[JaxprEqn]:
     It turns log(exp(a)) into a, and exp(a) / exp(b) into exp(a - b). Such a program is then finite
     where its steps, one at a time, overflow. XLA cannot see into our kernels.
     """
-    if not features.MERGES_EXPONENTIALS or mode == modes.ROUNDED:
+    if not any(_AFTER.values()) or mode == modes.ROUNDED:
         return set()
     return {member for eqn in program.live for member in _group(program, eqn)}
 
@@ -74,4 +77,4 @@ def _group(program: Program, eqn: JaxprEqn) -> Iterator[JaxprEqn]:
     elif name in ("mul", "div") and len(set(map(shape_of, eqn.invars))) == 1:
         sources = {program.source_of(x) for x in eqn.invars}
         found = [each for each in sources if each and each.primitive.name in _EXPONENTIALS]
-        yield from found if len(found) == 2 else ()
+        yield from found if len(found) == 2 and features.MERGES_EXPONENTIALS else ()
