@@ -34,7 +34,7 @@ FOLDS_LARGE_REDUCTIONS = _VERSION < (0, 12)
 REVERSES_MAPS = _VERSION < (0, 12, 1)
 
 # XLA aborts on a table inside a map, in a loop so small that it compiles it as one function.
-LOSES_TABLES_IN_SMALL_LOOPS = _VERSION < (0, 12)
+LOSES_TABLES_IN_SMALL_LOOPS = _VERSION < (0, 12, 1)
 
 # XLA simplifies log(exp(a)) to a; exp(a) · exp(b) to exp(a + b), and the like; and log(a ** b) to
 # b · log(a). It gave these up one at a time.
