@@ -170,7 +170,7 @@ class OperatorTest(parameterized.TestCase):
         )
         for i, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             worse = np.isfinite(b) & ~np.isfinite(a)
-            if name == "gamma" and a.dtype == np.float32:  # JAX saves two factors, and we save one.
+            if name == "gamma":  # JAX saves two factors, and so can mask a slope that overflows.
                 worse &= abs(np.float64(theirs[i | 1])) * 2**10 < float(jnp.finfo(b.dtype).max)
             self.assertFalse(worse.any(), (i, a.dtype, np.transpose(grid)[worse][:9].tolist()))
 

@@ -141,7 +141,8 @@ def _gamma_partial(at: Point, t: Array) -> Array:
     if not has_short_range(t):
         return t * at(_NARROW_SLOPE)
     # A small t may bring back a slope that overflows this type.
-    slope = _unless_overflowed(in_float32(at(_NARROW_SLOPE)), at(_NARROW_SLOPE, in_float32(at.x)))
+    product = in_float32(at.y) * in_float32(at(DIGAMMA))
+    slope = _unless_overflowed(in_float32(at(_NARROW_SLOPE)), product)
     return (in_float32(t) * slope).astype(t.dtype)
 
 
