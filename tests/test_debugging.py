@@ -5,6 +5,7 @@ import gc
 import io
 import linecache
 import traceback
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax import lax
 from jax.experimental import checkify, pallas
 
 import jax_ascend_ops as ops
+from jax_ascend_ops._core import calls
 from jax_ascend_ops._programs.ir import kinds
 from tests import programs, support
 from tests.programs import X
@@ -155,6 +157,8 @@ class PallasDetectionTest(parameterized.TestCase):
             counts.append(len(seen))
         self.assertGreater(counts[0], 0)
         self.assertEqual(counts[1], 0)
+        with mock.patch.object(calls, "_build", side_effect=AssertionError("built again")):
+            jax.make_jaxpr(lambda *xs: fn(*xs))(*xs)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,6 @@ class TableTest(parameterized.TestCase):
         for form in backward(ops.stabilize(fn)), ops.stabilize(backward(fn)):
             self.assert_within(jax.jit(form)(x, t), slope(np.float64(x)) * np.float64(t), 0.51)
 
-    @np.errstate(all="ignore")
     def test_a_zero_cotangent_times_a_slope_beyond_float32(self):
         fn = ops.stabilize(
             lambda x, t: jax.vjp(lambda x: jnp.exp(x) * x, x)[1](t)[0], only=["table"]
@@ -104,6 +103,7 @@ class TableTest(parameterized.TestCase):
         self.assertIn("table", ops.substitutions(fn, x, t).replaced)
         np.testing.assert_array_equal(np.float32(fn(x, t)), [0, np.inf])
 
+    @np.errstate(all="ignore")
     def test_every_function_may_stand_in_a_formula(self):
         x = np.linspace(0.1, 0.7, 50).astype(np.float16)
         for name in sorted(set(programs.STANDING_IN) - {"fmod"}):

@@ -110,9 +110,14 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(np.isnan(y), np.copysign(np.nan, trial % 2 - 0.5), moved).astype(y.dtype)
         return _zeroed(primitive, moved, operands[0]) if has_pi else moved
 
-    chosen = [*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, lax.div_p, lax.fft_p]
-    chosen = [*chosen, primitives.add_jaxvals_p] if trial else []
-    with _nan_in_any_place(rng) if trial else contextlib.nullcontext(), _altered(chosen, alter):
+    if not trial:
+        yield
+        return
+    others = lax.div_p, lax.fft_p, primitives.add_jaxvals_p
+    with (
+        _nan_in_any_place(rng),
+        _altered([*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, *others], alter),
+    ):
         yield
 
 

@@ -34,12 +34,12 @@ _rounded.defjvp(lambda xs, ts: (_rounded(*xs), ts[0]))
 _rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
 
 
-def round_products(program: Program, job: Job | None = None) -> Program:
+def round_products(program: Program, job: Job) -> Program:
     """As `with_rounded_products`, if our kernels or float64 have changed the program's loops.
 
     Any wrapper may change those of pairwise differences, since outside `jit` a float is traced.
     """
-    if loops.has_kernels(program) or (job and job.policy.wide):
+    if loops.has_kernels(program) or job.policy.wide:
         return with_rounded_products(program)
     return _rounded_before(program, set(_pairwise_differences(program)))
 
