@@ -71,6 +71,9 @@ WIDE_SUMS = [
     "jnp.sum(x.astype(f32), AXIS, keepdims=KEEP).astype(x.dtype)",
     "jnp.sum(jnp.stack([x, a]).astype(f32), 0).astype(x.dtype)",
 ]
+# JAX may apply an initial value that is no identity several times, or never, along a longer axis
+# and under a derivative.
+_SHORT_AND_FIXED = "lax.stop_gradient(x[(slice(32),) * x.ndim])"
 AXIS_REDUCTIONS = ["REDUCE(x, AXIS, keepdims=KEEP)"]
 REDUCTIONS = [
     *AXIS_REDUCTIONS * 3,
@@ -78,9 +81,9 @@ REDUCTIONS = [
     *["REDUCE(jnp.broadcast_to(x, (LENGTH, *x.shape)), 0)"] * 4,
     "x - REDUCE(x, AXIS, keepdims=True)",
     "jnp.sum(x, AXIS, where=a > C)",
-    # Along a longer axis, XLA itself may apply an initial value several times.
-    "lax.reduce(x[(slice(32),) * x.ndim], np.array(C, x.dtype), MONOID, (SIDE,))",
-    "lax.reduce(x[(slice(32),) * x.ndim], np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
+    f"lax.reduce({_SHORT_AND_FIXED}, np.array(C, x.dtype), MONOID, (SIDE,))",
+    f"lax.reduce({_SHORT_AND_FIXED}, np.array(SCALE, x.dtype), MONOID, range(x.ndim))",
+    "lax.reduce(x, np.array(0, x.dtype), lambda u, v: u + v, (SIDE,))",
     "jnp.argmax(x, AXIS).astype(x.dtype)",
     "jnp.argmin(x * a, AXIS).astype(x.dtype)",
     "jnp.cumsum(x, AXIS)",

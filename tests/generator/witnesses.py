@@ -16,7 +16,7 @@ from jax.extend.core import primitives
 
 from tests import bounds, programs, support
 
-TRIALS = 8
+TRIALS = 9
 _FUNCTIONS = {support.OPERATORS[name].stands_for: name for name in programs.STANDING_IN}
 _SUMS = lax.reduce_sum_p, lax.cumsum_p, lax.dot_general_p
 _ADDITIONS = lax.add_p, lax.sub_p, primitives.add_jaxvals_p, *_SUMS
@@ -45,15 +45,34 @@ def _altered(chosen, alter):
         yield
 
 
-def _zeroed(primitive, y, x):
-    """Makes a sine or a cosine zero wherever an exact π, and no rounding of x, might make it so."""
-    near = abs(np.float64(y)) < 4 * float(jnp.finfo(y.dtype).eps) * abs(np.float64(x))
-    return np.where(near & (primitive in (lax.sin_p, lax.cos_p)), 0, y)
+def _with_exact_pi(primitive, y, x, trial):
+    """Makes a sine or a cosine zero wherever an exact π, and no rounding of x, might make it so.
+
+    A huge float is an even integer, so in every other trial the cosine of a huge angle is 1.
+    """
+    reach = 4 * float(jnp.finfo(y.dtype).eps) * abs(np.float64(x))
+    exact = (reach > 1) & (primitive is lax.cos_p and trial % 2 == 1)
+    return np.where((abs(np.float64(y)) < reach) & (primitive in (lax.sin_p, lax.cos_p)), exact, y)
 
 
 def _with_nan(y, x, again):
     """On jax 0.10, a maximum or a minimum over an axis may drop a NaN."""
     return np.where(np.isnan(x).any(again.keywords["axes"]), np.nan, y)
+
+
+def _largest_term(y, transform):
+    axes = tuple(range(-len(transform.keywords["fft_lengths"]), 0))
+    return np.float64(abs(y)).max(axes, keepdims=True)
+
+
+def _most_accurate(primitive, y, operands, again):
+    """A rounding error may be all that keeps a value from zero, or from overflow."""
+    if primitive is lax.fft_p:
+        return np.where(abs(y) < _largest_term(y, again) * 2.0**-22, 0, y)
+    if primitive is lax.dot_general_p:
+        again = functools.partial(again, preferred_element_type=np.dtype(np.float64))
+    with jax.enable_x64(True):
+        return np.asarray(again(*(x.astype(np.float64) for x in operands)))
 
 
 @contextlib.contextmanager
@@ -77,11 +96,16 @@ def other_roundings(trial, mode, has_pi):
     """Functions err within the mode's bound, and sums as if they were in another order.
 
     A function still gives equal results for equal arguments, and arithmetic is rounded as written,
-    so errors that cancel by design still do. A NaN has either sign. Trial 0 changes nothing.
+    so errors that cancel by design still do. A NaN has either sign. Trial 0 changes nothing,
+    and in the last functions and sums are rounded once, from float64.
     """
     rng = np.random.default_rng(trial)
 
     def alter(primitive, y, operands, again):
+        if primitive is lax.linalg.cholesky_p:  # Only some builds of LAPACK stop at a NaN.
+            return np.where(np.isnan(y).any((-2, -1), keepdims=True), np.nan, y)
+        if trial == TRIALS - 1:
+            return _most_accurate(primitive, y, operands, again)
         if primitive is primitives.add_jaxvals_p:  # A gradient adds its terms in no set order.
             reach = (
                 np.float64(abs(operands[0])) * float(jnp.finfo(y.dtype).eps) * (operands[1] != 0)
@@ -91,8 +115,7 @@ def other_roundings(trial, mode, has_pi):
             reach = np.float64(again(*map(abs, operands))) * float(jnp.finfo(y.dtype).eps)
             return y + reach * rng.choice([-1, 1], y.shape)
         if primitive is lax.fft_p:  # Even in float64, it is accurate only beside its largest term.
-            axes = tuple(range(-len(again.keywords["fft_lengths"]), 0))
-            reach = np.float64(abs(y)).max(axes, keepdims=True) * 2.0**-48
+            reach = _largest_term(y, again) * 2.0**-48
             noise = rng.choice([-1, 1], (2, *y.shape))
             return y + reach * (noise[0] + 1j * noise[1] if np.iscomplexobj(y) else noise[0])
         if primitive in _REDUCED_EXTREMES:
@@ -108,12 +131,12 @@ def other_roundings(trial, mode, has_pi):
         moved = np.where(unbounded, np.nan if trial % 2 else rng.uniform(-1, 1, y.shape), moved)
         moved = np.where(np.isfinite(y) & (y != 0), moved, y)
         moved = np.where(np.isnan(y), np.copysign(np.nan, trial % 2 - 0.5), moved).astype(y.dtype)
-        return _zeroed(primitive, moved, operands[0]) if has_pi else moved
+        return _with_exact_pi(primitive, moved, operands[0], trial) if has_pi else moved
 
     if not trial:
         yield
         return
-    others = lax.div_p, lax.fft_p, primitives.add_jaxvals_p
+    others = lax.div_p, lax.fft_p, lax.linalg.cholesky_p, primitives.add_jaxvals_p
     with (
         _nan_in_any_place(rng),
         _altered([*_FUNCTIONS, *_SUMS, *_REDUCED_EXTREMES, *others], alter),
@@ -135,7 +158,8 @@ def doubted_float64(trial, has_pi):
     """Shows where float64 is itself wrong, or the program stands on a tie or a zero's sign.
 
     In float64 too, log(1 + x) is 0 at 1e-30, and log(exp(x)) is infinite at 1000. So every step
-    errs a little, none overflows or underflows, and a value that cannot be known is NaN.
+    errs a little, none overflows or underflows, and a value that cannot be known is NaN, or
+    else wrong.
     """
     rng, eps, greater = np.random.default_rng(trial), np.finfo(np.float64).eps, lax.gt_p.impl
 
@@ -153,13 +177,13 @@ def doubted_float64(trial, has_pi):
         if primitive in (lax.add_p, lax.sub_p):  # What is only rounding error has either sign.
             y = np.where(abs(y) < 16 * eps * abs(x), np.copysign(y, trial // 2 % 2 - 0.5), y)
         elif primitive in (lax.log_p, lax.log1p_p):  # The operand may have been clipped.
-            y = np.where(np.isfinite(y) & (abs(y) > 600), np.nan, y)
+            y = np.where(np.isfinite(y) & (abs(y) > 600), y * [np.nan, 2][trial % 2], y)
         elif primitive is lax.polygamma_p:  # JAX's is wrong below zero, in every type.
             y = np.where(x < 0, np.nan, y)
         elif primitive in _REDUCED_EXTREMES:
             y = _with_nan(y, x, again)
         elif has_pi and primitive in _FUNCTIONS:
-            y = _zeroed(primitive, y, x)
+            y = _with_exact_pi(primitive, y, x, trial)
         return np.where(y == 0, [0.0, -0.0][trial % 2], y)
 
     def compare(a, b):
