@@ -113,11 +113,15 @@ class _Trial:
         exact, wide = self.exact[0, index], self.case.function(wide=True)
         plain, has_pi = self.case.function(), "np.pi" in self.case.definition()
         mode = "high_performance" if "high_performance" in self.case.call(True) else "portable"
+
+        def in_float64(witness):
+            with jax.enable_x64(True), witness:
+                return _flat(wide(*(jnp.asarray(np.float64(x[index])) for x in self.points[0])))
+
+        is_wider = re.search("f32|bf16", self.case.dtype + self.case.definition())
+        yield self.is_right(in_float64(witnesses.range_of("f4" if is_wider else "f2")), exact)
         for trial in range(witnesses.TRIALS):
-            with jax.enable_x64(True):
-                arguments = [jnp.asarray(np.float64(x[index])) for x in self.points[0]]
-                with witnesses.doubted_float64(trial, has_pi):
-                    doubted = _flat(wide(*arguments))
+            doubted = in_float64(witnesses.doubted_float64(trial, has_pi))
             yield abs(doubted - exact) <= 1e-6 * abs(exact) + 1e-20 * self.floor
             with witnesses.other_roundings(trial, mode, has_pi):
                 other = _flat(plain(*self.arguments(index)))

@@ -50,9 +50,11 @@ def _with_exact_pi(primitive, y, x, trial):
 
     A huge float is an even integer, so in every other trial the cosine of a huge angle is 1.
     """
+    if primitive not in (lax.sin_p, lax.cos_p):
+        return y
     reach = 4 * float(jnp.finfo(y.dtype).eps) * abs(np.float64(x))
-    exact = (reach > 1) & (primitive is lax.cos_p and trial % 2 == 1)
-    return np.where((abs(np.float64(y)) < reach) & (primitive in (lax.sin_p, lax.cos_p)), exact, y)
+    exact = (reach > 1) & (primitive is lax.cos_p and trial % 2 == 0)
+    return np.where(abs(np.float64(y)) < reach, exact, y)
 
 
 def _with_nan(y, x, again):
@@ -105,7 +107,8 @@ def other_roundings(trial, mode, has_pi):
         if primitive is lax.linalg.cholesky_p:  # Only some builds of LAPACK stop at a NaN.
             return np.where(np.isnan(y).any((-2, -1), keepdims=True), np.nan, y)
         if trial == TRIALS - 1:
-            return _most_accurate(primitive, y, operands, again)
+            y = _most_accurate(primitive, y, operands, again).astype(y.dtype)
+            return _with_exact_pi(primitive, y, operands[0], trial) if has_pi else y
         if primitive is primitives.add_jaxvals_p:  # A gradient adds its terms in no set order.
             reach = (
                 np.float64(abs(operands[0])) * float(jnp.finfo(y.dtype).eps) * (operands[1] != 0)
@@ -144,13 +147,21 @@ def other_roundings(trial, mode, has_pi):
         yield
 
 
+def _overflowing(chosen, largest):
+    def alter(_, y, *__):
+        return np.where(abs(y) > largest(y.dtype), np.copysign(np.inf, y), y)
+
+    return _altered(chosen, alter)
+
+
 def less_headroom():
     """A gradient may add two terms before it multiplies them, and so overflow a binade sooner."""
+    return _overflowing([lax.mul_p, lax.div_p], lambda dtype: jnp.finfo(dtype).max / 2)
 
-    def alter(_, y, *__):
-        return np.where(abs(y) > jnp.finfo(y.dtype).max / 2, np.copysign(np.inf, y), y)
 
-    return _altered([lax.mul_p, lax.div_p], alter)
+def range_of(dtype):
+    """In float64, shows where only an earlier error keeps a step within the range of `dtype`."""
+    return _overflowing([*_FUNCTIONS, *_PRODUCTS], lambda _: float(jnp.finfo(dtype).max))
 
 
 @contextlib.contextmanager
@@ -182,7 +193,7 @@ def doubted_float64(trial, has_pi):
             y = np.where(x < 0, np.nan, y)
         elif primitive in _REDUCED_EXTREMES:
             y = _with_nan(y, x, again)
-        elif has_pi and primitive in _FUNCTIONS:
+        elif has_pi:
             y = _with_exact_pi(primitive, y, x, trial)
         return np.where(y == 0, [0.0, -0.0][trial % 2], y)
 
