@@ -147,6 +147,24 @@ class TableTest(parameterized.TestCase):
     def test_what_is_left_alone(self, fn):
         self.assertEqual(tables_in(fn, jnp.ones(4, jnp.bfloat16)), 0)
 
+    @parameterized.named_parameters(
+        ("a_geometric_sum", lambda m, x, n: (1 - (y := m.exp(-x / 3)) ** n) / (1 - y)),
+        ("spelt_twice", lambda m, x, n: (1 - m.cos(x) ** n) / (1 - m.cos(x) ** 3)),
+        ("logarithms", lambda m, x, n: m.log(y := m.cosh(x)) / m.log(y.astype(n.dtype))),
+    )
+    def test_rounding_errors_that_cancel_still_do(self, fn):
+        x, n = np.linspace(0.04, 0.1, 200).astype("f2"), np.full(200, 4, "f4")
+        with jax.numpy_dtype_promotion("standard"):
+            got = jax.jit(ops.stabilize(lambda x, n: fn(jnp, x, n)))(x, n)
+        np.testing.assert_allclose(got, fn(np, np.float64(x), np.float64(n)), 0.01)
+
+    def test_a_shared_step_whose_error_cannot_cancel_leaves_the_table(self):
+        def fn(x, a):
+            y = jnp.exp(x)
+            return jnp.log(1 + y * y) * 3, y * a
+
+        self.assertEqual(tables_in(fn, *jnp.ones((2, 4), jnp.bfloat16)), 1)
+
     def test_the_argument_may_be_one_of_several_results(self):
         def fn(x):
             return FORMULAS["snake"][0](lax.optimization_barrier((x[:1], jnp.cumsum(x)))[1])

@@ -201,7 +201,11 @@ def doubted_float64(trial, has_pi):
         unknown = np.isnan(a) | np.isnan(b)
         return jnp.asarray(np.where(unknown, trial % 2 == 0, greater(a, b)))
 
+    def betaln(a, b, original=jax.scipy.special.betaln):  # JAX's is wrong below zero.
+        return jnp.where((a < 0) | (b < 0), np.nan, original(a, b))
+
     with (
+        mock.patch.object(jax.scipy.special, "betaln", betaln),
         _nan_in_any_place(rng),
         _altered([*_FUNCTIONS, *_ADDITIONS, *_PRODUCTS, *_EXTREMES, lax.polygamma_p], alter),
         mock.patch.object(lax.gt_p, "impl", compare),

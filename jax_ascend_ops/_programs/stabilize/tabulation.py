@@ -5,7 +5,7 @@ A backward pass multiplies such a formula by a cotangent, which is called its fa
 
 import collections
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jax_ascend_ops._programs.ir import flattening, kinds, notes, source_lines, 
 from jax_ascend_ops._programs.ir.kinds import Kind
 from jax_ascend_ops._programs.ir.program import (
     Program,
+    has_state,
     is_real,
     is_transposed,
     shape_of,
@@ -29,7 +30,7 @@ from jax_ascend_ops._programs.ir.program import (
     variables,
 )
 from jax_ascend_ops._programs.ir.rewriting import Builder
-from jax_ascend_ops._programs.stabilize import masking, tables
+from jax_ascend_ops._programs.stabilize import cancellation, masking, reading, tables
 from jax_ascend_ops._programs.substitute import policy, saturation
 from jax_ascend_ops._programs.substitute.job import Job
 
@@ -192,16 +193,18 @@ class _Formulas:
             return {abs(float(value)): 1 if value > 0 else -1} if value else {}
         return self._terms.get(atom, {atom: 1}) if isinstance(atom, Var) else {}
 
-    def steps(self, result: Var) -> list[JaxprEqn]:
-        """The equations of the formula that ends here, in order."""
+    def ending_at(self, result: Var) -> Program:
+        """The formula, whose inputs are its argument and its factor."""
         found, waiting = set[JaxprEqn](), [result]
         argument, _, factor = self.forms[result]
+        assert argument
         for var in waiting:
             eqn = None if var in (argument, factor) else self._program.source.get(var)
             if eqn and eqn not in found and len(found) <= _MOST_STEPS:
                 found.add(eqn)
                 waiting += variables(eqn.invars)
-        return sorted(found, key=self._places.__getitem__)
+        steps = sorted(found, key=self._places.__getitem__)
+        return Program([argument, factor or Var(argument.aval)], steps, [result])
 
     def is_long(self, steps: Sequence[JaxprEqn]) -> bool:
         """An affine formula never is. It may stand in a derivative rule, where it is transposed."""
@@ -249,15 +252,16 @@ def _on_scalars(program: Program, *arguments: Any) -> Array:
     return read(program.results[0])
 
 
-def _lookup(program: Program, formulas: _Formulas, result: Var, job: Job) -> Builder | None:
+def _lookup(program: Program, formulas: _Formulas, job: Job, result: Var) -> Builder | None:
     """The equations that read this variable from a table, if it should have one."""
-    argument, moves, factor = formulas.forms[result]
+    argument, moves, factor = formulas.forms.get(result, _Form())
+    if not argument:
+        return None
     last, wanted = program.source[result], type_of(result)
-    if not argument or _is_move(last) or wanted.dtype != type_of(argument).dtype:
+    if _is_move(last) or wanted.dtype != type_of(argument).dtype:
         return None
-    if not formulas.is_long(steps := formulas.steps(result)):
+    if not formulas.is_long((formula := formulas.ending_at(result)).eqns):
         return None
-    formula = Program([argument, factor or Var(argument.aval)], steps, [result])
     closed = tables.traced(functools.partial(_on_scalars, formula))
     with tables.on_scalars():
         closed = masking.mask_tangents(flattening.flatten(closed), job).traced()
@@ -275,30 +279,76 @@ def _lookup(program: Program, formulas: _Formulas, result: Var, job: Job) -> Bui
         )
 
     builder = Builder()
-    found = {id(note): note for eqn in steps for note in notes.on(eqn)}
+    found = {id(note): note for eqn in formula.eqns for note in notes.on(eqn)}
     new = [note for note in found.values() if not any(note is own for own in notes.on(last))]
     builder.like = notes.noted(last, [*new, notes.note(NAME, last, None, "a 16-bit formula")])
     builder.add(looked_up, argument, *filter(None, [factor]), result=result)
     return builder
 
 
+def _with_tables(
+    program: Program, lookup: Callable[[Var], Builder | None], kept: Collection[Var]
+) -> tuple[Program, list[Var]]:
+    """The program, and the variables that it now reads from tables.
+
+    It goes backwards, so that a formula's first steps get a table only if they have other users.
+    """
+    needed, tabulated, eqns = set(variables(program.results)), [], list[JaxprEqn]()
+    for eqn in reversed(program.live):
+        if has_state(eqn) or needed.intersection(eqn.outvars):
+            result, new = next(iter(eqn.outvars), None), [eqn]
+            if result and result not in kept and (builder := lookup(result)):
+                tabulated.append(result)
+                new = builder.eqns
+            needed.update(var for each in new for var in variables(each.invars))
+            eqns += reversed(new)
+    return program.having(reversed(eqns)), tabulated
+
+
+def _is_relied_on(
+    formula: Program, stable: Program, holders: Callable[[Var], list[Var]], job: Job
+) -> bool:
+    """Whether a step's rounding error, which a table does not have, cancels one that is left."""
+    *steps, root = formula.eqns
+    unrounded = {var for x in formula.inputs for var in holders(x)}  # Such as -x, or 2 * x.
+    for var in filter(is_real, (eqn.outvars[0] for eqn in steps)):
+        read = {x: np.nan for x in holders(var) if stable.users[x] and x not in unrounded}
+        error = read and cancellation.error_at(formula, [var], root)
+        if error and cancellation.cancels(stable, read, root.outvars[0], error, job.use):
+            return True
+    return False
+
+
+def _holders(program: Program, job: Job) -> Callable[[Var], list[Var]]:
+    """Gives the variables that hold the same value as one, but for a sign or a power of two."""
+    reader, found = reading.Reader(job.policy.mode, program.consts), collections.defaultdict(list)
+    for eqn in program.live:
+        reader.read(eqn)
+        for var in filter(is_real, eqn.outvars):
+            found[reader.term(var).node].append(var)
+    return lambda var: found[reader.term(var).node]
+
+
 def tabulate(program: Program, job: Job) -> Program:
-    """Goes backwards, so that a formula's first steps get a table only if they have other users."""
+    """Gives each long formula a table, unless the program relies on its rounding error."""
     if job.policy.wide or not job.policy.allows(NAME) or interop.special_bind():
         return program
     if not any(_is_narrow(var) for eqn in program.eqns for var in eqn.outvars):
         return program
     formulas, uses = _Formulas(program), saturation.uses(program, job.use)
-    needed, lookups, live = set(variables(program.results)), {}, set(program.live)
-    for eqn in reversed(program.live):
-        if (result := next(iter(eqn.outvars), None)) in formulas.forms:
-            if result not in needed:
-                live.remove(eqn)
-                continue
-            # Where a gradient divides by a rounded 1 - y, the slope must be made from that same y.
-            is_free = saturation.of(eqn, uses) is not saturation.Use.COMPLEMENT
-            if is_free and (builder := _lookup(program, formulas, result, job)):
-                lookups[eqn] = builder.eqns
-        needed.update(var for each in lookups.get(eqn, [eqn]) for var in variables(each.invars))
-    eqns = (new for eqn in program.live if eqn in live for new in lookups.get(eqn, [eqn]))
-    return program.having(eqns) if lookups else program
+    lookup = functools.cache(functools.partial(_lookup, program, formulas, job))
+    holders = functools.cache(functools.partial(_holders, program, job))
+    # Where a gradient divides by a rounded 1 - y, the slope must be made from that same y.
+    kept = {
+        var
+        for var in formulas.forms
+        if saturation.of(program.source[var], uses) is saturation.Use.COMPLEMENT
+    }
+    while True:
+        stable, tabulated = _with_tables(program, lookup, kept)
+        more = {
+            x for x in tabulated if _is_relied_on(formulas.ending_at(x), stable, holders(), job)
+        }
+        if not more:
+            return stable if tabulated else program
+        kept |= more
