@@ -1,6 +1,7 @@
 """Every test sees eight host devices and runs under strict promotion."""
 
 import gc
+import tempfile
 
 import jax
 import pytest
@@ -23,6 +24,7 @@ SLOW = (
     "test_differential.py",
     "test_distributed.py::DistributedTest::test_two_processes",
     "test_environment.py::FlagTest",
+    "test_generated_programs.py::GeneratedProgramTest::test_more",
     "test_manual.py::PageTest::test_a_recipe",
     "test_manual.py::PageTest::test_samples",
     "test_manual.py::ProgramTest",
@@ -33,10 +35,22 @@ SLOW = (
     "test_reproducible_decompositions.py::ProgramTest",
     "test_reproducible_decompositions.py::TableTest::test_accurate",
     "test_stabilize_rules.py::RuleTest::test_values",
+    "test_stabilize_wide.py::WideTest::test_every_operator",
     "test_substitute_memory.py",
     "test_tiling_running.py::OperatorsTest",
     "test_transformations.py::ExportTest",
 )
+
+
+def pytest_configure(config):
+    """A program that several tests build is compiled once in each process of a run.
+
+    Processes do not share a cache, since JAX would let one read an entry that another is writing.
+    """
+    cache = tempfile.TemporaryDirectory(prefix="compilation-cache-")
+    config.add_cleanup(cache.cleanup)
+    jax.config.update("jax_compilation_cache_dir", cache.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,8 +33,14 @@ def spoiled(spoil):
 
 
 class GeneratedProgramTest(parameterized.TestCase):
-    @parameterized.parameters(1, 2, 4)
-    def test_no_wrapper_makes_a_program_worse(self, seed):
+    def test_no_wrapper_makes_a_program_worse(self):
+        self.assert_none_is_worse(seed=1)
+
+    @parameterized.parameters(2, 4)
+    def test_more_programs(self, seed):
+        self.assert_none_is_worse(seed)
+
+    def assert_none_is_worse(self, seed):
         self.addCleanup(jax.clear_caches)  # They hold programs planned with lowered thresholds.
         tally = campaign.Tally()
         for case in campaign.drawn(seed, PROGRAMS_PER_SEED):
