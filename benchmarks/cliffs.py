@@ -1,6 +1,7 @@
 """Long programs and awkward shapes, where speed can collapse: python -m benchmarks.cliffs."""
 
 import functools
+import os
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,9 @@ import numpy as np
 
 import jax_ascend_ops as ops
 from benchmarks import timing
+
+# Without this, the longest series exhausts the memory on some processors: see docs/performance.md.
+WHOLE_REGIONS = "--xla_backend_extra_options=-dag-maps-huge-region=1000000"
 
 
 def chain(calls, m, x):
@@ -89,4 +93,6 @@ def measure_all():
 
 
 if __name__ == "__main__":
+    if jax.__version_info__ < (0, 12):
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {WHOLE_REGIONS}"
     timing.run(measure_all)
