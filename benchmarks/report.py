@@ -134,7 +134,8 @@ def rounding_cells():
             if row["candidate"] == "correctly_rounded" and row["reach"] < 1e30:
                 name = f"`{row['name']}`"
                 cost = figure(1 / row["times_faster"]["high_precision"]["median"])
-                same = methods.CPU_FLOAT32 in _table.OPERATORS[row["name"]].exceptions
+                exceptions = _table.OPERATORS[row["name"]].exceptions
+                same = methods.ROUNDED_BY_DEFAULT.items() <= exceptions.items()
                 yield name, f"{title}, cost", "same kernel" if same and title != "GPU" else cost
                 yield name, f"{title}, times faster than `jnp`", gain(row, "jnp")
 

@@ -18,7 +18,7 @@ from examples import demo
 from jax_ascend_ops import _table, testing
 from jax_ascend_ops._programs.stabilize import catalog
 from jax_ascend_ops._programs.substitute import pipeline
-from tests import libraries
+from tests import libraries, support
 from tools import api_reference
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -115,6 +115,16 @@ class PageTest(parameterized.TestCase):
     def test_every_rule_is_in_the_table_of_formulas(self):
         page = read("docs/stability.md")
         self.assertEmpty([f.name for f in catalog.FORMULAS if f"`{f.name}`" not in page])
+
+    def test_modes_that_are_said_to_share_a_kernel_are_the_same_program(self):
+        said = re.findall(r"^\| `(\w+)` \| same kernel", read("docs/benchmarks.md"), re.MULTILINE)
+        self.assertNotEmpty(said)
+        for name in said:
+            default, rounded = (
+                re.findall(r"stablehlo\.\w+|dense<.*?>", jax.jit(fn).lower(1.0).as_text())
+                for fn in (support.operator(name), support.operator(name, "correctly_rounded"))
+            )
+            self.assertEqual(default, rounded, name)
 
     def test_the_performance_page_is_what_its_data_give(self):
         hint = "run python -m benchmarks.publish --render_only"
