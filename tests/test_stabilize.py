@@ -269,6 +269,7 @@ class NumberTest(parameterized.TestCase):
         (lambda x: exp(log(1 - exp(-x) ** 8) - log(1 - exp(-x))), 1e-7, 8),
         (lambda x: jax.checkpoint(lambda y: 1 - y**8)(exp(-x)) * (1 - exp(-x)) ** -1, 1e-7, 8),
         (lambda x: jnp.sin(np.pi * x) / jnp.tan(np.pi * x), 3.0000002, -1),
+        (lambda x: (1 + x) ** (2 / x) * (1 / (1 + x)) ** (2 / x), 1e-9, 1),
     )
     def test_two_errors_that_cancel_still_do(self, fn, x, expected):
         programs.assert_close(ops.stabilize(fn)(np.float32(x)), expected, 1e-5)

@@ -158,6 +158,17 @@ class TableTest(parameterized.TestCase):
             got = jax.jit(ops.stabilize(lambda x, n: fn(jnp, x, n)))(x, n)
         np.testing.assert_allclose(got, fn(np, np.float64(x), np.float64(n)), 0.01)
 
+    def test_a_value_that_is_computed_twice_is_the_same_both_times(self):
+        """`substitute` computes the squares again, to find the one that equals their maximum."""
+
+        def fn(x, a):
+            sines = jnp.sin(x[:, None] * a[None] + 0.125)
+            return (sines * sines).max(1).sum()
+
+        x, a = np.linspace(0.1, 1, 9).astype(jnp.bfloat16), jnp.bfloat16([0.25, 1])
+        got = ops.stabilize(ops.substitute(jax.grad(fn)))(x, a)
+        np.testing.assert_allclose(np.float64(got), np.sin(2 * np.float64(x) + 0.25), 0.03)
+
     def test_a_shared_step_whose_error_cannot_cancel_leaves_the_table(self):
         def fn(x, a):
             y = jnp.exp(x)

@@ -44,7 +44,8 @@ class Error(enum.Flag):
     SMALL = enum.auto()  # It is like t.
     LARGE = enum.auto()  # It is like 1 / t.
     LOG = enum.auto()  # It is like log t.
-    MAGNIFIED = SMALL | LARGE | LOG
+    POWER = enum.auto()  # It is like y ** n, where n may be huge.
+    MAGNIFIED = SMALL | LARGE | LOG | POWER
 
 
 class _Paths(NamedTuple):
@@ -163,6 +164,8 @@ def _magnified(program: Program, eqn: JaxprEqn, error: Error) -> Error:
         return (Error.SMALL if rounded else Error.NONE) | (Error.LOG if rest else Error.NONE)
     if name == "rsqrt" or eqn.params.get("y", 0) < 0:
         return _inverted(error)
+    if name == "pow" and rounded:
+        return error | Error.POWER
     if name in ("exp", "exp2") and Error.LOG in error:
         return error | Error.SMALL | Error.LARGE
     adds = kinds.has(eqn, Kind.ADDITION) or name == "log1p"

@@ -30,6 +30,7 @@ from jax_ascend_ops._programs.ir.program import (
 from jax_ascend_ops._programs.stabilize import terms
 from jax_ascend_ops._programs.stabilize.terms import Axes, Constant, Node, Term, own_axes
 from jax_ascend_ops._programs.substitute import operators
+from jax_ascend_ops._programs.substitute.cpu import contraction
 
 # The steps by which programs spell a constant, such as sqrt(2 / pi). They are done in float64.
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -218,6 +219,8 @@ class Reader(terms.Algebra):
         """
         (closed,), shape = walking.bodies(eqn), shape_of(eqn.outvars[0])
         body = opened(closed)
+        if contraction.is_rounding(body):
+            return self.operation("rounded", shape, self.term(eqn.invars[0]))
         if not source_lines.is_built_in(body):
             return None
         if [inner.primitive for inner in body.eqns] == [kernel_p]:

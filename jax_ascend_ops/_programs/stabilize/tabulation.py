@@ -319,6 +319,12 @@ def _is_relied_on(
     return False
 
 
+def _is_also_computed(holders: list[Var], stable: Program, tabulated: Collection[Var]) -> bool:
+    """Whether a table's value is made a second time without one, so that the two may differ."""
+    left = (x for x in holders if stable.users[x] and x not in tabulated)
+    return any(set(holders).isdisjoint(variables(stable.source[x].invars)) for x in left)
+
+
 def _holders(program: Program, job: Job) -> Callable[[Var], list[Var]]:
     """Gives the variables that hold the same value as one, but for a sign or a power of two."""
     reader, found = reading.Reader(job.policy.mode, program.consts), collections.defaultdict(list)
@@ -337,18 +343,24 @@ def tabulate(program: Program, job: Job) -> Program:
         return program
     formulas, uses = _Formulas(program), saturation.uses(program, job.use)
     lookup = functools.cache(functools.partial(_lookup, program, formulas, job))
-    holders = functools.cache(functools.partial(_holders, program, job))
     # Where a gradient divides by a rounded 1 - y, the slope must be made from that same y.
     kept = {
         var
         for var in formulas.forms
         if saturation.of(program.source[var], uses) is saturation.Use.COMPLEMENT
     }
+    stable, tabulated = _with_tables(program, lookup, kept)
+    if not tabulated:
+        return program
+    holders = _holders(program, job)
     while True:
-        stable, tabulated = _with_tables(program, lookup, kept)
         more = {
-            x for x in tabulated if _is_relied_on(formulas.ending_at(x), stable, holders(), job)
+            x
+            for x in tabulated
+            if _is_also_computed(holders(x), stable, tabulated)
+            or _is_relied_on(formulas.ending_at(x), stable, holders, job)
         }
         if not more:
-            return stable if tabulated else program
+            return stable
         kept |= more
+        stable, tabulated = _with_tables(program, lookup, kept)

@@ -8,6 +8,7 @@ that was free of it.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -32,6 +33,11 @@ def _rounded(x: Array) -> Array:
 
 _rounded.defjvp(lambda xs, ts: (_rounded(*xs), ts[0]))
 _rounded_p = Macro("ascend_rounded", lambda x: [_rounded(x)])
+
+
+def is_rounding(body: Any) -> bool:
+    """Whether it is the body of a call that this pass has put in."""
+    return body.debug_info.func_filename == __file__
 
 
 def round_products(program: Program, job: Job) -> Program:
