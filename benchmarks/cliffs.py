@@ -93,6 +93,6 @@ def measure_all():
 
 
 if __name__ == "__main__":
-    if jax.__version_info__ < (0, 12):
+    if jax.__version_info__ < (0, 11):
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {WHOLE_REGIONS}"
     timing.run(measure_all)
