@@ -130,6 +130,14 @@ class TableTest(parameterized.TestCase):
         for form in jax.vjp(ops.stabilize(fn), x)[1], ops.stabilize(lambda t: jax.vjp(fn, x)[1](t)):
             np.testing.assert_array_equal(np.float32(form(x * np.nan)[0]), [0, np.nan])
 
+    @parameterized.product(
+        fn=[jax.nn.log1mexp, lambda x: jnp.sin(jnp.sqrt(x)), lambda x: jnp.tanh(3 / (x * 3))],
+        dtype=DTYPES,
+    )
+    def test_a_selected_constant_has_no_slope_even_at_a_pole(self, fn, dtype):
+        stable = ops.stabilize(lambda x: fn(jnp.where(x > 0, x, 0)).sum())
+        np.testing.assert_array_equal(np.float32(jax.grad(stable)(jnp.array([0, -1], dtype))), 0)
+
     def test_a_slope_may_exceed_float16_where_its_product_does_not(self):
         fn, x = ops.stabilize(lambda x: jnp.log(x * 3) * 9), jnp.float16(2**-14)
         self.assertEqual(jax.jvp(fn, [x], [x])[1], 9)

@@ -41,6 +41,7 @@ _MOST_STEPS = 1000
 _ARITHMETIC_NAMES = """abs add add_any and clamp div eq fma fmuladd ge gt integer_pow le lt max min
     mul ne neg not one_minus_square or select_n sign sqrt square stop_gradient sub"""
 _ARITHMETIC = frozenset(_ARITHMETIC_NAMES.split())
+_SMOOTH = "cos", "exp", "expm1", "sigmoid", "sin", "tanh"
 _FREE = Kind.LAYOUT | Kind.IDENTITY | Kind.CALL
 _NARROW = jnp.bfloat16, jnp.float16
 
@@ -97,6 +98,15 @@ def _is_step(eqn: JaxprEqn) -> bool:
     return casts or kinds.has(eqn, Kind.COPY | Kind.LAYOUT) or _function_of(eqn) is not None
 
 
+def _may_be_singular(eqn: JaxprEqn) -> bool:
+    """Whether its slope may be infinite or NaN at a finite operand."""
+    if function := _function_of(eqn):
+        return function.name not in _SMOOTH
+    if eqn.primitive is lax.div_p:
+        return isinstance(eqn.invars[1], Var)
+    return kinds.has(eqn, Kind.CALL) or eqn.primitive is lax.sqrt_p or eqn.params.get("y", 0) < 0
+
+
 class _Formulas:
     """The form of each variable of a program that has one."""
 
@@ -105,6 +115,7 @@ class _Formulas:
         self.forms: dict[Var, _Form] = {}
         self.moves: dict[Hashable, JaxprEqn] = {}
         self._ended: set[Var] = set()  # They are rounded on purpose, and start a new formula.
+        self._flat: set[Var] = set()  # In places they are a constant that a select has chosen.
         self._arguments: set[Var | None] = set()
         self._terms: dict[Var, collections.Counter[Hashable]] = {}
         for eqn in program.live:
@@ -142,6 +153,12 @@ class _Formulas:
             return None
         if (form.factor and not self._is_linear(eqn, forms)) or self._sees_rounding(eqn):
             return None
+        # A backward pass drops such a slope at the select, whereas a table would multiply it by 0.
+        is_flat = not self._flat.isdisjoint(variables(eqn.invars))
+        if is_flat and _may_be_singular(eqn):
+            return None
+        if is_flat or (eqn.primitive in (lax.select_n_p, lax.clamp_p) and _Form() in forms):
+            self._flat.update(filter(is_real, eqn.outvars))
         if eqn.primitive is lax.convert_element_type_p and is_real(eqn.invars[0]):
             before, after = (type_of(x).dtype for x in (*eqn.invars, *eqn.outvars))
             if after != before and after.itemsize <= before.itemsize:
